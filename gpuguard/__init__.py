@@ -1,0 +1,15 @@
+"""Keeps PyTorch jobs running on a mismatched GPU toolchain, and names the cause and the fix.
+
+Importing this package turns the guards on. It imports no torch, starts no process and does not touch CUDA.
+"""
+
+from . import _lifecycle
+from ._diagnosis.record import Diagnosis
+from ._errors import GuardError
+from ._events import report
+from ._lifecycle import configure, install, uninstall
+
+__version__ = "0.1.0"
+__all__ = ["Diagnosis", "GuardError", "configure", "install", "report", "uninstall"]
+
+_lifecycle.start()

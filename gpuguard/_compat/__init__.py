@@ -1,0 +1,1 @@
+"""Compatibility tables, and pure rules over them."""

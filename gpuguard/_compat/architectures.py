@@ -1,0 +1,51 @@
+"""Which compiled code runs on which card. An architecture is a number: 86 is sm_86."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+# Tegra chips take only their own cubins, and those run nowhere else. CUDA 13 renamed sm_101 to sm_110.
+_TEGRA = frozenset({53, 62, 72, 87, 110})
+_RENAMED = {101: 110}
+
+_TARGET = re.compile(r"(?:(sm|compute)_)?(\d+)\.?(\d)([af]?)(\+PTX)?", re.IGNORECASE)
+
+
+class Target(NamedTuple):
+    """One compiled form of a kernel."""
+
+    arch: int
+    suffix: str = ""  # "a": this architecture only; "f": its family
+    is_ptx: bool = False
+
+    def __str__(self) -> str:
+        return f"{'compute' if self.is_ptx else 'sm'}_{self.arch}{self.suffix}"
+
+    def runs_on(self, card: int) -> bool:
+        """For PTX, this is whether it can be assembled for the card; the driver must also know its version."""
+        built, card = _RENAMED.get(self.arch, self.arch), _RENAMED.get(card, card)
+        if built == card:
+            return True
+        if built > card or self.suffix == "a":
+            return False
+        if self.is_ptx and not self.suffix:
+            return True
+        return built // 10 == card // 10 and not {built, card} & _TEGRA
+
+
+def parse_targets(text: str) -> tuple[Target, ...]:
+    """Read torch's `sm_80 sm_90a compute_90` or TORCH_CUDA_ARCH_LIST's `8.0;9.0a+PTX`, skipping anything else."""
+    targets = []
+    for word in re.split(r"[\s;,]+", text):
+        if match := _TARGET.fullmatch(word):
+            kind, major, minor, suffix, plus_ptx = match.groups()
+            targets.append(Target(int(major + minor), suffix, kind == "compute"))
+            if plus_ptx:
+                targets.append(Target(int(major + minor), suffix, is_ptx=True))
+    return tuple(targets)
+
+
+def covers(targets: Iterable[Target], card: int) -> bool:
+    return any(target.runs_on(card) for target in targets)

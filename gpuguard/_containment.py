@@ -1,0 +1,35 @@
+"""A bug in gpuguard must not become the user's failure."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import traceback
+from collections.abc import Iterator
+
+from ._diagnosis.record import Diagnosis
+from ._errors import GuardError
+from ._ladder import Fault
+
+RAISE_OWN_BUGS = "_GPUGUARD_RAISE_OWN_BUGS"  # our tests set this
+
+
+@contextlib.contextmanager
+def contained(site: str, step: str) -> Iterator[None]:
+    """Log and skip a step of our own that fails. Never put the user's code, or the guarded call, inside."""
+    try:
+        yield
+    except GuardError:
+        raise
+    except Exception as error:
+        if os.environ.get(RAISE_OWN_BUGS):
+            raise
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        diagnosis = Diagnosis(
+            "guard-error",
+            "warning",
+            "A step of gpuguard failed, through a bug of its own or a library whose internals have moved.",
+            {"error": repr(error), "at": f"{os.path.basename(frame.filename)}:{frame.lineno}"},
+            "Upgrade gpuguard. If that does not help, report this message with the output of `gpuguard doctor`.",
+        )
+        Fault(diagnosis, site, step).warn("skipped that step; the job goes on without it")

@@ -1,0 +1,1 @@
+"""From facts and errors to their cause and its fix."""

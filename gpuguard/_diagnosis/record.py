@@ -1,0 +1,23 @@
+"""What gpuguard knows about one fault."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+Severity = Literal["error", "warning", "info"]
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """One fault: a stable `code`, what is wrong, the facts that show it, and what to do about it."""
+
+    code: str
+    severity: Severity
+    summary: str
+    evidence: dict[str, str] = field(hash=False)
+    fix: str
+
+
+def as_json(diagnosis: Diagnosis) -> dict[str, Any]:
+    return asdict(diagnosis)

@@ -1,0 +1,1 @@
+"""Slower ways to the same result."""

@@ -1,0 +1,61 @@
+"""The only code that patches anything: one thin, reversible module for each seam."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import sys
+import threading
+from types import ModuleType
+from typing import NamedTuple
+
+import wrapt
+
+from .._containment import contained
+from .patches import Patches
+
+
+class Seam(NamedTuple):
+    """Once `target` is imported, `patcher` ("module:function", in this package) gets it and a `Patches`."""
+
+    site: str
+    target: str
+    patcher: str
+
+
+SEAMS: tuple[Seam, ...] = ()
+
+_lock = threading.RLock()
+_wanted: set[Seam] = set()
+_awaited: set[Seam] = set()
+_applied: dict[Seam, Patches] = {}
+
+
+def apply(*, on: bool, disabled: frozenset[str] = frozenset()) -> None:
+    """Bring the patches in line with the settings, now and as libraries are imported."""
+    with _lock:
+        _wanted.clear()
+        _wanted.update(seam for seam in SEAMS if on and seam.site not in disabled)
+        for seam in reversed([seam for seam in _applied if seam not in _wanted]):
+            _applied.pop(seam).undo()
+        new = [seam for seam in SEAMS if seam in _wanted and seam not in _awaited and seam not in _applied]
+        _awaited.update(new)
+    # Outside the lock: a hook imports modules, and another thread's import may be waiting for the lock.
+    for seam in new:
+        if sys.modules.get(seam.target, True) is not None:
+            wrapt.register_post_import_hook(functools.partial(_patch, seam), seam.target)
+
+
+def _patch(seam: Seam, target: ModuleType) -> None:
+    with _lock:
+        _awaited.discard(seam)
+        if seam not in _wanted or seam in _applied:
+            return
+        patches = _applied[seam] = Patches()
+    module, function = seam.patcher.split(":")
+    with contained(seam.site, f"patching {seam.target}"):
+        try:
+            getattr(importlib.import_module(f"{__name__}.{module}"), function)(target, patches)
+        except Exception:
+            patches.undo()  # half a guard is worse than none
+            raise

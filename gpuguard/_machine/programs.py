@@ -1,0 +1,54 @@
+"""Finding and running other programs, safely."""
+
+from __future__ import annotations
+
+import locale
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Finished:
+    status: int | None  # None: it did not start, or ran out of time
+    output: str
+
+
+def executable(name: str) -> str:
+    return f"{name}.exe" if sys.platform == "win32" else name
+
+
+def on_path(name: str) -> Path | None:
+    """Like shutil.which, which on Windows, or with an empty PATH entry, would also look in the working directory."""
+    folders = (Path(entry.strip('"')) for entry in os.environ.get("PATH", "").split(os.pathsep))
+    candidates = (folder / executable(name) for folder in folders if folder.is_absolute())
+    return next((path for path in candidates if os.path.isfile(path) and os.access(path, os.X_OK)), None)
+
+
+def decode(output: bytes) -> str:
+    try:
+        return output.decode()
+    except UnicodeDecodeError:
+        return output.decode("oem" if sys.platform == "win32" else locale.getpreferredencoding(False), "replace")
+
+
+def run(command: Sequence[str | Path], timeout: float, env: Mapping[str, str] | None = None) -> Finished:
+    """Run a program with no console window and no input, and return all that it printed."""
+    try:
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=timeout,
+            env=env,
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        )
+    except subprocess.TimeoutExpired:
+        return Finished(None, f"no answer within {timeout:g} s")
+    except OSError as error:
+        return Finished(None, str(error))
+    return Finished(done.returncode, decode(done.stdout))

@@ -1,0 +1,1 @@
+"""Changes inside this process after which the fast kernel still runs."""

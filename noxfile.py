@@ -1,0 +1,50 @@
+"""The checks and the version matrix. `nox` runs them all; `nox -s torch-2.8 -- -k name` runs a part."""
+
+import nox
+
+nox.options.default_venv_backend = "uv"
+nox.options.reuse_venv = "yes"
+
+MAIN_LANE = "2.8"
+# torch release -> Python, and what is installed beside it. Each torch brings its own Triton.
+LANES = {
+    "2.8": (
+        "3.11",
+        [
+            "torch==2.8.0",
+            "xformers==0.0.32.post2",
+            "numpy",
+            "transformers==4.57.1",
+            "diffusers==0.35.2",
+            "liger-kernel==0.6.4",
+            "fla-core==0.4.0",
+            "ipython",
+        ],
+    ),
+    "2.1": ("3.10", ["torch==2.1.2", "xformers==0.0.23.post1", "numpy<2", "setuptools<70"]),
+    "2.6": ("3.12", ["torch==2.6.0", "xformers==0.0.29.post3", "numpy", "setuptools"]),
+    "2.16": ("3.13", ["torch==2.16.0", "xformers==0.0.36", "numpy"]),
+}
+
+
+def add_lane(torch: str, python: str, packages: list[str]) -> None:
+    @nox.session(name=f"torch-{torch}", python=python)
+    def lane(session: nox.Session) -> None:
+        """The tests, on one stack. Only the main lane runs those that do not depend on the stack."""
+        session.install("--group", "test", "--editable", ".", *packages)
+        selection = [] if torch == MAIN_LANE else ["-m", "stack"]
+        # Without bytecode, each of the many child processes would compile torch's source again.
+        session.run("pytest", "-q", "-n", "auto", *selection, *session.posargs, env={"PYTHONDONTWRITEBYTECODE": None})
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """ruff on all code, and strict mypy on the source."""
+    session.install("--editable", ".", "ruff", "mypy", "torch==2.16.0", "numpy")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+
+
+for release, lane_settings in LANES.items():
+    add_lane(release, *lane_settings)

@@ -1,0 +1,41 @@
+import dataclasses
+import os
+
+import pytest
+from hypothesis import settings
+
+from gpuguard import _containment, _events, _lifecycle, _policy
+from gpuguard._machine.gpus import read_gpus
+from gpuguard._machine.packages import installed_version
+from tests.support.machine import Machine
+
+os.environ[_containment.RAISE_OWN_BUGS] = "1"
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(config, items):
+    torch = ".".join((installed_version("torch") or "").split(".")[:2])
+    kept, foreign = [], []
+    for item in items:
+        stack = item.get_closest_marker("stack")
+        (foreign if stack and stack.args and torch not in stack.args else kept).append(item)
+        if item.get_closest_marker("gpu") and not read_gpus().cards:
+            item.add_marker(pytest.mark.skip(reason="needs an NVIDIA card"))
+    config.hook.pytest_deselected(items=foreign)
+    items[:] = kept
+
+
+@pytest.fixture(autouse=True)
+def fresh_guard():
+    before = dataclasses.asdict(_policy.settings)
+    _events.clear()
+    yield
+    vars(_policy.settings).update(before)
+    _lifecycle.configure()
+
+
+@pytest.fixture(scope="session")
+def machine(tmp_path_factory):
+    """`machine(gpu="t4").run("module:function")`: see tests/support/machine.py."""
+    return lambda **description: Machine(tmp_path_factory.mktemp("m"), **description)

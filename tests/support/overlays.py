@@ -1,0 +1,42 @@
+"""Real releases of single packages, laid over a lane the way a stray install shadows the intended one."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+HOME = Path(__file__).resolve().parents[2] / ".nox" / "overlays"
+
+
+def overlay(*requirements):
+    """Return a folder for PYTHONPATH that holds these packages alone, installing them on first use."""
+    name = "+".join(requirements).replace("==", "-")
+    target = HOME / f"{name}-{sys.implementation.cache_tag}"
+    if not target.exists():
+        HOME.mkdir(parents=True, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(dir=HOME))
+        install = ["pip", "install", "--quiet", "--no-deps", "--python", sys.executable, "--target", draft]
+        subprocess.run([sys.executable, "-m", "uv", *install, *requirements], check=True)
+        try:
+            draft.rename(target)
+        except OSError:  # another test process was quicker
+            shutil.rmtree(draft)
+    return target
+
+
+def ptxas(cuda):
+    """Return NVIDIA's ptxas of this CUDA release."""
+    version = {"12.1": "12.1.105", "12.6": "12.6.85", "12.8": "12.8.93"}[cuda]
+    return overlay(f"nvidia-cuda-nvcc-cu12=={version}") / "nvidia" / "cuda_nvcc" / "bin" / "ptxas"
+
+
+def altered(source, target, replacements):
+    """Mirror an overlay with links, replacing some files by other files, or removing them (None)."""
+    shutil.copytree(source, target, copy_function=os.symlink)
+    for relative, replacement in replacements.items():
+        (target / relative).unlink()
+        if replacement is not None:
+            (target / relative).symlink_to(replacement)
+    return target
