@@ -1,0 +1,31 @@
+"""What gpuguard reports about its own work."""
+
+from . import Cause
+
+CAUSES = (
+    Cause(
+        "guard-error",
+        "A step of gpuguard failed, through a bug of its own or a library whose internals have moved.",
+        "gpuguard skipped that step, so the job runs as it would without it.",
+        fix=("Upgrade gpuguard. If that does not help, report this message with the output of `gpuguard doctor`.",),
+        severity="warning",
+    ),
+    Cause(
+        "forced-fallback",
+        "A site was told to use its fallback, whether or not the fast path works.",
+        "GPUGUARD_FORCE rehearses a fallback on a healthy machine. The second run of a `guard(retry=True)` scope "
+        "does the same.",
+        fix=("Remove the site from GPUGUARD_FORCE.",),
+        severity="info",
+    ),
+    Cause(
+        "kernel-not-executable",
+        "A Triton kernel cannot be compiled here, and cannot be run as torch operations either.",
+        "The kernel uses something that the executor cannot reproduce exactly, such as inline assembly. It is "
+        "refused before it writes anything.",
+        fix=(
+            "Mend the fault that keeps the kernel from compiling, or give it a twin in plain torch with "
+            "`gpuguard.register_fallback(kernel, function)`.",
+        ),
+    ),
+)

@@ -1,0 +1,101 @@
+"""Commands that the user can paste into their own shell."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import re
+import shlex
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from .._machine.programs import on_path
+
+Dialect = Literal["posix", "cmd", "powershell"]
+
+_PLAIN_ON_WINDOWS = re.compile(r"[\w+=:./\\-]+")
+_POWERSHELL_QUOTES = re.compile("['\u2018-\u201b]")
+_EXPANDED_BY_CMD = re.compile("[%!]")
+
+
+@dataclass(frozen=True)
+class Shell:
+    """Where a command will be typed, and which Python it is for."""
+
+    dialect: Dialect
+    python: str = "python"
+    uses_uv: bool = False
+
+    @property
+    def is_windows(self) -> bool:
+        return self.dialect != "posix"
+
+    def quote(self, text: str) -> str:
+        if not self.is_windows:
+            return shlex.quote(text)
+        if _PLAIN_ON_WINDOWS.fullmatch(text):
+            return text
+        if self.dialect == "powershell":
+            return _powershell_string(text)
+        # Programs read 2n backslashes before a quote as n. cmd expands % and ! even inside quotes, and ^ works
+        # only outside them.
+        text = re.sub(r'(\\+)(?=["%!]|$)', r"\1\1", text).replace('"', '""')
+        return '"' + _EXPANDED_BY_CMD.sub(r'"^\g<0>"', text) + '"'
+
+    def command(self, program: str, *arguments: str) -> str:
+        line = " ".join(map(self.quote, (program, *arguments)))
+        # PowerShell takes a quoted first word for a value, not a program.
+        return f"& {line}" if self.dialect == "powershell" and line.startswith("'") else line
+
+    def pip(self, action: str, *arguments: str) -> str:
+        if not self.uses_uv:
+            return self.command(self.python, "-m", "pip", action, *arguments)
+        kept = (argument for argument in arguments if argument not in ("-y", "--yes"))  # uv never asks
+        return self.command("uv", "pip", action, "--python", self.python, *kept)
+
+    def set_variable(self, name: str, value: str) -> str:
+        if self.dialect == "posix":
+            return f"export {name}={shlex.quote(value)}"
+        if self.dialect == "powershell":
+            variable = f"$env:{name}" if name.isidentifier() else f"${{env:{name}}}"
+            return f"{variable} = {_powershell_string(value)}"
+        if re.search('[%!"]', value):
+            return f"set {name}=" + re.sub(r'[%!"^&|<>()]', r"^\g<0>", value)
+        return f'set "{name}={value}"'
+
+
+def _powershell_string(text: str) -> str:
+    return "'" + _POWERSHELL_QUOTES.sub(r"\g<0>\g<0>", text) + "'"
+
+
+def this_shell() -> Shell:
+    """The shell that started this process, as far as the environment shows, and this interpreter."""
+    dialect: Dialect = "posix"
+    if sys.platform == "win32":
+        dialect = "cmd" if "PROMPT" in os.environ else "powershell"  # only cmd exports its prompt
+    return Shell(dialect, sys.executable or "python", _is_managed_by_uv())
+
+
+def _is_managed_by_uv() -> bool:
+    if importlib.util.find_spec("pip"):
+        return False
+    try:
+        settings = Path(sys.prefix, "pyvenv.cfg").read_bytes()
+    except OSError:
+        settings = b""
+    return bool(re.search(rb"(?m)^uv *=", settings) or on_path("uv"))
+
+
+def quote(text: str) -> str:
+    return this_shell().quote(text)
+
+
+def pip_command(*arguments: str) -> str:
+    """`pip_command("install", "triton==3.2.0")`: for this interpreter, with pip or uv."""
+    return this_shell().pip(*arguments)
+
+
+def set_variable(name: str, value: str) -> str:
+    return this_shell().set_variable(name, value)
