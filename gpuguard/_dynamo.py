@@ -5,7 +5,10 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
+from types import CodeType
 from typing import Any, ParamSpec, TypeVar
+
+import wrapt
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -20,27 +23,36 @@ def _frame_hooks() -> Any:
 
 def skip_frame(function: _F) -> _F:
     """Run this function's own frame as plain Python. Its callees are still compiled, and it can still be inlined."""
-    if hooks := _frame_hooks():
-        if hasattr(hooks, "skip_code"):
-            hooks.skip_code(function.__code__)
-        else:
-            strategy = hooks._FrameExecStrategy(hooks._FrameAction.SKIP, hooks._FrameAction.DEFAULT)
-            hooks.set_code_exec_strategy(function.__code__, strategy)
+    if _frame_hooks():
+        _skip(function.__code__)
+    else:
+        wrapt.register_post_import_hook(lambda _: _skip(function.__code__), "torch")
     return function
 
 
-def untraced(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """Run the function and all that it calls as plain Python. Apply it after torch is imported."""
+def _skip(code: CodeType) -> None:
     hooks = _frame_hooks()
-    if not hooks:
-        return function
+    if hasattr(hooks, "skip_code"):
+        hooks.skip_code(code)
+    elif hasattr(hooks, "set_code_exec_strategy"):
+        hooks.set_code_exec_strategy(
+            code, hooks._FrameExecStrategy(hooks._FrameAction.SKIP, hooks._FrameAction.DEFAULT)
+        )
 
-    @skip_frame
+
+def untraced(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Run the function and all that it calls as plain Python."""
+
+    @functools.wraps(function)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        previous = hooks.set_eval_frame(None)
+        core = sys.modules.get("torch._C")
+        if core is None:
+            return function(*args, **kwargs)
+        set_eval_frame = core._dynamo.eval_frame.set_eval_frame
+        previous = set_eval_frame(None)
         try:
             return function(*args, **kwargs)
         finally:
-            hooks.set_eval_frame(previous)
+            set_eval_frame(previous)
 
-    return functools.wraps(function)(call)
+    return skip_frame(call)

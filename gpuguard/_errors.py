@@ -26,13 +26,13 @@ class GuardError(RuntimeError):
         return guard_error, (self.diagnosis, str(self), _builtin_base(type(self)))
 
 
-def _builtin_base(kind: type[BaseException]) -> type[BaseException]:
+def _builtin_base(kind: type[BaseException]) -> type:
     bases = [base for base in kind.__mro__ if getattr(builtins, base.__name__, None) is base]
     return next((base for base in bases if base is not RuntimeError), RuntimeError)
 
 
 @functools.cache
-def _error_class(base: type[BaseException]) -> type[GuardError]:
+def _error_class(base: type) -> type[GuardError]:
     if issubclass(GuardError, base):
         return GuardError
     return type("GuardError", (GuardError, base), {"__module__": "gpuguard"})

@@ -38,6 +38,7 @@ class Settings:
     mode: Mode = "fallback"
     disabled: frozenset[Site] = frozenset()
     forced: frozenset[Site] = frozenset()
+    scopes_force: bool = False  # has any scope forced a site yet? Until then, hot paths need not look for one
 
 
 settings = Settings()

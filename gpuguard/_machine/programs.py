@@ -15,6 +15,7 @@ from pathlib import Path
 class Finished:
     status: int | None  # None: it did not start, or ran out of time
     output: str
+    timed_out: bool = False
 
 
 def executable(name: str) -> str:
@@ -35,7 +36,9 @@ def decode(output: bytes) -> str:
         return output.decode("oem" if sys.platform == "win32" else locale.getpreferredencoding(False), "replace")
 
 
-def run(command: Sequence[str | Path], timeout: float, env: Mapping[str, str] | None = None) -> Finished:
+def run(
+    command: Sequence[str | Path], timeout: float, env: Mapping[str, str] | None = None, cwd: str | None = None
+) -> Finished:
     """Run a program with no console window and no input, and return all that it printed."""
     try:
         done = subprocess.run(
@@ -45,10 +48,11 @@ def run(command: Sequence[str | Path], timeout: float, env: Mapping[str, str] | 
             stderr=subprocess.STDOUT,
             timeout=timeout,
             env=env,
+            cwd=cwd,
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
     except subprocess.TimeoutExpired:
-        return Finished(None, f"no answer within {timeout:g} s")
+        return Finished(None, f"no answer within {timeout:g} s", timed_out=True)
     except OSError as error:
         return Finished(None, str(error))
     return Finished(done.returncode, decode(done.stdout))

@@ -1,0 +1,1 @@
+"""Rules that foresee a failure from the machine's facts."""

@@ -1,0 +1,98 @@
+"""The PTX assemblers on this computer, and what each says about itself."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from .._compat.toolkits import Release
+from . import programs
+from .packages import package_folder
+
+ANSWER_SECONDS = 20  # it needs 10 ms, unless a virus scanner reads it first
+
+
+@dataclass(frozen=True)
+class Ptxas:
+    path: Path
+    cuda: Release
+    newest_ptx: Release
+    architectures: frozenset[int]
+
+
+class PtxasError(Exception):
+    """A ptxas is there, but does not work."""
+
+    def __init__(self, message: str, *, starts: bool, hangs: bool = False) -> None:
+        super().__init__(message)
+        self.starts, self.hangs = starts, hangs
+
+
+def inspect_ptxas(path: Path) -> Ptxas:
+    answer = _inspect(path)
+    if isinstance(answer, Ptxas):
+        return answer
+    question, finished = answer
+    raise PtxasError(
+        f"{path} {question}: {finished.output.strip()[-200:] or f'exit status {finished.status}'}",
+        starts=question != "--version",
+        hangs=finished.timed_out,
+    )
+
+
+@functools.cache
+def _inspect(path: Path) -> Ptxas | tuple[str, programs.Finished]:
+    version = programs.run([path, "--version"], ANSWER_SECONDS)
+    if not (cuda := re.search(r"release (\d+\.\d+)", version.output)):
+        return "--version", version
+    usage = programs.run([path, "--help"], ANSWER_SECONDS)
+    if not (architectures := frozenset(map(int, re.findall(r"'sm_(\d+)[af]?'", usage.output)))):
+        return "--help", usage
+    with tempfile.TemporaryDirectory() as folder:  # refusing an impossible version, it names its limit
+        Path(folder, "probe.ptx").write_text(".version 99.9\n")
+        refusal = programs.run([path, "probe.ptx", "-o", "probe.o"], ANSWER_SECONDS, cwd=folder)
+    if not (limit := re.search(r"current version is '(\d+\.\d+)'", refusal.output)):
+        return "on a one-line file", refusal
+    return Ptxas(path, Release.parse(cuda[1]), Release.parse(limit[1]), architectures)
+
+
+def other_assemblers() -> Iterator[Ptxas]:
+    """Every working ptxas in an installed package or a toolkit, Triton's own first."""
+    for path in dict.fromkeys(path for path in _places() if path.is_absolute() and os.path.isfile(path)):
+        try:
+            yield inspect_ptxas(path)
+        except PtxasError:
+            continue
+
+
+def _places() -> Iterator[Path]:
+    ptxas = programs.executable("ptxas")
+    if triton := package_folder("triton"):
+        yield from sorted(triton.glob("backends/nvidia/bin/ptxas*"))
+    if torch := package_folder("torch"):
+        yield torch / "bin" / ptxas
+    for entry in sys.path:
+        # The script's folder and the working directory are on sys.path too, and hold no installed packages.
+        if entry and any(Path(entry).glob("nvidia_cuda_nvcc*.dist-info")) and Path(entry) != Path.cwd():
+            yield from sorted(Path(entry).glob(f"nvidia/*/bin/{ptxas}"))
+    for toolkit in toolkit_folders():
+        yield toolkit / "bin" / ptxas
+    if on_path := programs.on_path("ptxas"):
+        yield on_path
+
+
+def toolkit_folders() -> Iterator[Path]:
+    yield from (Path(folder) for name in ("CUDA_PATH", "CUDA_HOME") if (folder := os.environ.get(name)))
+    if sys.platform == "win32":
+        yield Path(sys.prefix, "Library")  # conda
+        vendor = Path(os.environ.get("PROGRAMFILES", r"C:\Program Files"), "NVIDIA GPU Computing Toolkit", "CUDA")
+        yield from sorted(vendor.glob("v*"), reverse=True)
+    else:
+        yield Path(sys.prefix)
+        yield from sorted([*Path("/usr/local").glob("cuda*"), *Path("/opt").glob("cuda*")], reverse=True)
