@@ -1,0 +1,76 @@
+"""An exception and those behind it, as text that holds only what the tools said."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+import traceback
+
+from .._machine.programs import decode
+from .phrases import fold, search
+from .signs.places import INDUCTOR_FRAMES, TRITON_FRAMES
+
+_LONGEST_CHAIN = 32
+_QUOTED_KERNEL = re.compile(r"at \d{1,5}:\d{1,4}:(?:.*\n){1,40}?[ \t]*\^[ \t]*$", re.MULTILINE)
+_SOURCE_LINE = re.compile(r'^( *File ".{1,1000}", line \d+.*)\n {4}.*', re.MULTILINE)
+
+
+def links(error: BaseException) -> list[BaseException]:
+    """The error and what led to it, outermost first."""
+    chain = [error]
+    while len(chain) < _LONGEST_CHAIN:
+        behind = _behind(chain[-1])
+        if behind is None or any(behind is link for link in chain):
+            break
+        chain.append(behind)
+    return chain
+
+
+def as_text(chain: list[BaseException]) -> str:
+    """Like a traceback, root cause first, without source lines or notes."""
+    return "\n".join(_link_as_text(link) for link in reversed(chain) if _wrapped(link) is None)
+
+
+def is_toolchain_file(path: str) -> bool:
+    return bool(search((*TRITON_FRAMES, *INDUCTOR_FRAMES), fold(path)))
+
+
+def _wrapped(error: BaseException) -> BaseException | None:
+    inner = vars(error).get("inner_exception")
+    return inner if isinstance(inner, BaseException) and inner is not error else None
+
+
+def _behind(error: BaseException) -> BaseException | None:
+    for explicit in (_wrapped(error), error.__cause__):
+        if explicit is not None:
+            return explicit
+    # Any error raised inside any `except` block has a context. It is a cause only if the toolchain's own handler
+    # turned the one into the other.
+    context = error.__context__
+    if context is None or context.__traceback__ is None or error.__traceback__ is None:
+        return None
+    handler = context.__traceback__.tb_frame
+    *_, (raiser, _) = traceback.walk_tb(error.__traceback__)
+    return context if raiser is handler and is_toolchain_file(handler.f_code.co_filename) else None
+
+
+def _link_as_text(error: BaseException) -> str:
+    lines = ["Traceback (most recent call last):"]
+    for frame, number in traceback.walk_tb(error.__traceback__):
+        lines.append(f'  File "{frame.f_code.co_filename}", line {number}, in {frame.f_code.co_name}')
+    message = _SOURCE_LINE.sub(r"\1", _QUOTED_KERNEL.sub("", _message(error)))
+    lines.append(f"{type(error).__name__}: {message}")
+    if isinstance(error, subprocess.CalledProcessError):
+        lines += [
+            decode(said) if isinstance(said, bytes) else str(said) for said in (error.output, error.stderr) if said
+        ]
+    return "\n".join(lines)
+
+
+def _message(error: BaseException) -> str:
+    if type(error).__name__ == "CompileTimeAssertionFailure":  # the words are the kernel author's
+        return ""
+    try:
+        return str(error)
+    except Exception:
+        return ""

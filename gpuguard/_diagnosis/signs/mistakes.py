@@ -1,0 +1,18 @@
+"""Failures that are the program's own. No fallback may stand in for code that fails like this."""
+
+from . import sign
+
+SIGNS = (
+    sign(
+        "",
+        "CUDA {out of memory|error: out of memory}",
+        "Triton Error [CUDA]: out of memory",
+        "CUDA_ERROR_OUT_OF_MEMORY",
+        "CUBLAS_STATUS_ALLOC_FAILED",
+        "DefaultCPUAllocator: {can't allocate|not enough} memory",
+        "device-side assert triggered",
+        "an illegal {memory access|instruction} was encountered",
+        "{CUDA error|[CUDA]|}: misaligned address",
+        "cannot be accessed from Triton (cpu tensor?)",
+    ),
+)
