@@ -7,9 +7,11 @@ from . import _lifecycle
 from ._diagnosis.record import Diagnosis
 from ._errors import GuardError
 from ._events import report
+from ._fallbacks.twins import register_fallback
 from ._lifecycle import configure, install, uninstall
+from ._scope import guard
 
 __version__ = "0.1.0"
-__all__ = ["Diagnosis", "GuardError", "configure", "install", "report", "uninstall"]
+__all__ = ["Diagnosis", "GuardError", "configure", "guard", "install", "register_fallback", "report", "uninstall"]
 
 _lifecycle.start()

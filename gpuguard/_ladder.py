@@ -32,10 +32,14 @@ class Fault:
 
     def fall_back(self, how: str, cause: BaseException | None = None) -> None:
         """Announce a fallback, or raise GuardError if the mode allows none."""
-        mode = _policy.mode()
-        if mode != "fallback" and not self.rehearsal:
-            raise self.refusal(f"{mode} mode allows no fallback; otherwise: {how}", cause)
+        self.require_fallback(cause)
         self._record("fell-back", how)
+
+    def require_fallback(self, cause: BaseException | None = None) -> None:
+        """Only raise, for a fallback that can be announced once it has worked."""
+        mode = _policy.mode()
+        if mode in ("strict", "repair") and not self.rehearsal:
+            raise self.refusal(f"{mode} mode allows no fallback, which GPUGUARD_MODE=fallback would", cause)
 
     def refusal(self, why: str, cause: BaseException | None = None) -> GuardError:
         """Record that the call cannot go on, and return the error to raise."""
@@ -50,10 +54,11 @@ class Fault:
 
         Strict and repair mode promise a GuardError for every environment failure, so there this raises one.
         """
-        if _policy.mode() != "fallback":
+        if _policy.mode() != "fallback" or isinstance(error, GuardError):
             raise self.refusal(why, error)
-        self._record("raised", f"raised the original error: {why}")
-        add_note(error, render(self.diagnosis, where=self.where))
+        action = f"raised the original error: {why}"
+        self._record("raised", action)
+        add_note(error, render(self.diagnosis, where=self.where, action=action))
 
     def warn(self, what: str = "") -> None:
         self._record("warned", what)
@@ -80,3 +85,9 @@ def add_note(error: BaseException, note: str) -> None:
     if note not in notes:
         with contextlib.suppress(AttributeError):  # a frozen dataclass
             error.__notes__ = [*notes, note]  # type: ignore[attr-defined, unused-ignore]
+
+
+def is_diagnosed(error: BaseException) -> bool:
+    """Whether an inner guard has already dealt with this error."""
+    notes = getattr(error, "__notes__", ())
+    return isinstance(error, GuardError) or any(str(note).startswith("[gpuguard]") for note in notes)

@@ -48,5 +48,12 @@ def start() -> None:
     install()
 
 
+def follow_scopes_into_backward() -> None:
+    """That patch costs a little on each autograd.Function, so it waits for the first scope."""
+    settings.has_scopes = True
+    _apply()
+
+
 def _apply() -> None:
-    _guards.apply(on=settings.installed and settings.mode != "off", disabled=settings.disabled)
+    unused = () if settings.has_scopes else ("scope",)
+    _guards.apply(on=settings.installed and settings.mode != "off", disabled=frozenset((*settings.disabled, *unused)))

@@ -20,7 +20,7 @@ _Choice = TypeVar("_Choice", bound=str)
 
 @dataclass(frozen=True)
 class Scope:
-    """A region under `gpuguard.guard`. With no mode of its own, it has the process's."""
+    """A region under `gpuguard.guard`. With no mode of its own, it has that of the region around it."""
 
     name: str
     mode: Mode | None = None
@@ -38,6 +38,7 @@ class Settings:
     mode: Mode = "fallback"
     disabled: frozenset[Site] = frozenset()
     forced: frozenset[Site] = frozenset()
+    has_scopes: bool = False
     scopes_force: bool = False  # has any scope forced a site yet? Until then, hot paths need not look for one
 
 
@@ -78,6 +79,21 @@ def current_scope() -> Scope | None:
     if scope is None and (core := sys.modules.get("torch._C")):
         return getattr(core._current_autograd_node(), "_gpuguard_scope", None)
     return scope
+
+
+class entered:
+    """Make a scope the innermost one for a `with` block. None changes nothing."""
+
+    def __init__(self, scope: Scope | None) -> None:
+        self._scope = scope
+
+    def __enter__(self) -> None:
+        if self._scope:
+            self._token = active_scope.set(self._scope.within(current_scope()))
+
+    def __exit__(self, *_: object) -> None:
+        if self._scope:
+            active_scope.reset(self._token)
 
 
 def mode() -> Mode:

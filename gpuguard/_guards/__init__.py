@@ -23,7 +23,17 @@ class Seam(NamedTuple):
     patcher: str
 
 
-SEAMS: tuple[Seam, ...] = ()
+SEAMS: tuple[Seam, ...] = (
+    Seam("compile", "torch", "compile:patch_forward"),
+    Seam("compile", "torch._inductor.compile_fx", "compile:patch_backward"),
+    Seam("compile", "torch._dynamo.config", "triton_imports:hide_if_broken"),
+    Seam("triton", "triton", "triton_launch:patch"),
+    Seam("triton", "triton", "triton_autotuner:patch"),
+    Seam("triton", "triton", "triton_compiler:patch"),
+    Seam("triton", "torch._inductor.async_compile", "inductor_kernels:patch_compiler"),
+    Seam("triton", "torch._inductor.codecache", "inductor_kernels:patch_cache_key"),
+    Seam("scope", "torch.autograd.function", "backward_scope:patch"),
+)
 
 _lock = threading.RLock()
 _wanted: set[Seam] = set()

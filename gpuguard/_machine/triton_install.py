@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import functools
 import mmap
 import os
@@ -35,10 +34,8 @@ class TritonInstall:
 
     def ptx_for(self, cuda: Release) -> Release | None:
         """The PTX version that it writes for a ptxas of this release. None: it refuses the release."""
-        backend = sys.modules.get("triton.backends.nvidia.compiler")
-        rule = getattr(backend, "ptx_get_version", None) or _extract_ptx_rule(self.compiler_source)
         try:
-            return Release(*divmod(rule(str(cuda)), 10))
+            return Release(*divmod(_extract_ptx_rule(self.compiler_source)(str(cuda)), 10))
         except RuntimeError:
             return None
 
@@ -77,10 +74,9 @@ def read_triton(folder: Path) -> TritonInstall | None:
 @functools.cache
 def _extract_ptx_rule(source: str) -> Callable[[str], int]:
     """Its own function, which is plain arithmetic. Forks and post-releases each mended it in their own way."""
-    (function,) = (n for n in ast.parse(source).body if isinstance(n, ast.FunctionDef) and n.name == "ptx_get_version")
-    namespace: dict[str, Any] = {"functools": functools}
-    exec(ast.unparse(function), namespace)
-    rule: Callable[[str], int] = namespace[function.name]
+    namespace: dict[str, Any] = {}
+    exec(re.findall(r"^def ptx_get_version\(.*?(?=^\S)", source, re.DOTALL | re.MULTILINE)[0], namespace)
+    rule: Callable[[str], int] = namespace["ptx_get_version"]
     return rule
 
 

@@ -1,0 +1,68 @@
+"""The Triton kernels that Inductor writes: carry a repair to its worker processes, and keep it out of its cache."""
+
+from __future__ import annotations
+
+import functools
+import re
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from .. import _events, _lifecycle
+from .._containment import contained
+from .patches import Patches
+from .triton_compiler import precheck
+
+
+def patch_compiler(async_compile: ModuleType, patches: Patches) -> None:
+    compile_in_worker = getattr(async_compile, "_worker_compile_triton", None)
+
+    def guard(compile_kernel: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(compile_kernel)
+        def triton(self: Any, kernel_name: str, source_code: str, *args: Any, **kwargs: Any) -> Any:
+            card = re.search(r"DeviceProperties\(type='cuda'.*?\bcc=(\d+)", source_code)
+            if card and (verdict := precheck(int(card[1]))):
+                verdict.follow(kernel_name)
+                if compile_in_worker and async_compile._worker_compile_triton is compile_in_worker:
+                    # Only now, so that the workers of a healthy job never import gpuguard.
+                    task = functools.partial(_compile_under_guard, compile_in_worker)
+                    patches.set(async_compile, "_worker_compile_triton", task)
+            return compile_kernel(self, kernel_name, source_code, *args, **kwargs)
+
+        return triton
+
+    patches.wrap(async_compile.AsyncCompile, "triton", guard)
+
+
+def _compile_under_guard(compile_kernel: Callable[..., Any], *args: Any) -> Any:
+    """Runs in a worker. The parent has already consulted the mode, and said what is being done."""
+    _events.logger.disabled = True
+    _lifecycle.configure(mode="repair", disable=(), force=(), report="")
+    return compile_kernel(*args)
+
+
+def patch_cache_key(codecache: ModuleType, patches: Patches) -> None:
+    """Inductor's graph cache bundles compiled kernels, under a key that knows nothing of ptxas."""
+
+    def tag(describe_graph: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(describe_graph)
+        def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+            describe_graph(self, *args, **kwargs)
+            with contained("triton", "keying Inductor's cache"):
+                if tags := _route_tags():
+                    self.gpuguard_routes = tags
+
+        return __init__
+
+    if hasattr(codecache, "FxGraphHashDetails"):
+        patches.wrap(codecache.FxGraphHashDetails, "__init__", tag)
+
+
+def _route_tags() -> list[str]:
+    torch = sys.modules["torch"]
+    if torch.version.hip or not torch.cuda.is_initialized():
+        return []
+    capabilities = {torch.cuda.get_device_capability(index) for index in range(torch.cuda.device_count())}
+    verdicts = (precheck(major * 10 + minor) for major, minor in sorted(capabilities))
+    return [verdict.route.cache_tag for verdict in verdicts if verdict and verdict.route]

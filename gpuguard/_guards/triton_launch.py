@@ -1,0 +1,218 @@
+"""Triton launches. Autotuned and heuristic ones all end in `JITFunction.run`, so that is where they are rescued."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import sys
+import traceback
+from collections.abc import Callable, Hashable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any
+
+from .. import _policy
+from .._diagnosis.runtime import find_cause
+from .._dynamo import skip_frame, untraced
+from .._errors import Foreseen, GuardError
+from .._fallbacks import cpu
+from .._fallbacks.kernel import run_without_compiler
+from .._ladder import Fault, rehearsal
+from .._policy import settings
+from .patches import Patches
+
+_HISTORY = "_gpuguard_history"
+_DEFAULT_STAGES = 3
+_MOST_DETOURS = 1024  # for one kernel, whose constants may be sizes that never repeat
+
+is_benchmarking: ContextVar[bool] = ContextVar("gpuguard_benchmarking", default=False)
+
+
+@dataclass
+class _Process:
+    has_failed: bool = False  # until then, a launch has nothing to look up
+    driver_fault: Fault | None = None  # Triton's driver cannot be built, so no kernel can be launched
+
+
+@dataclass(frozen=True)
+class _Detour:
+    fault: Fault
+    num_stages: int | None = None  # None: the fallback
+
+
+@dataclass
+class _History:
+    """What has gone wrong for one kernel. It lives on the kernel, and so dies with it."""
+
+    detours: dict[Hashable, _Detour] = field(default_factory=dict)
+    repairs: dict[int, tuple[Fault, str]] = field(default_factory=dict)  # by device
+
+
+@dataclass
+class _Launch:
+    run: Callable[..., Any]
+    kernel: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]  # with `grid` and `warmup`
+
+    @property
+    def where(self) -> str:
+        return f"Triton kernel {self.kernel.__name__}"
+
+    @property
+    def key(self) -> Hashable:
+        """All that decides which code is compiled, apart from alignment."""
+        by_name = {**dict(zip(self.kernel.arg_names, self.args, strict=False)), **self.kwargs}
+        variables = {p.name for p in self.kernel.params if not p.is_constexpr} | {"grid", "warmup"}
+        return tuple(_kind(value) if name in variables else repr(value) for name, value in by_name.items())
+
+    def compiled(self, **options: Any) -> Any:
+        return self.run(self.kernel, *self.args, **{**self.kwargs, **options})
+
+    def fall_back(self, fault: Fault, cause: Exception | None = None) -> None:
+        if is_benchmarking.get():
+            raise cause or Foreseen(fault.diagnosis)
+        if self.kwargs.get("warmup"):
+            why = "a warm-up asks for the compiled kernel itself"
+            if cause is None:
+                raise fault.refusal(why)
+            fault.give_up(cause, why)
+            raise cause
+        kwargs = {name: value for name, value in self.kwargs.items() if name not in ("grid", "warmup")}
+        run_without_compiler(self.kernel, self.kwargs["grid"], self.args, kwargs, fault, cause)
+
+
+process = _Process()
+
+
+def patch(triton: ModuleType, patches: Patches) -> None:
+    if hasattr(triton, "backends"):  # Triton 2 is only diagnosed
+        patches.wrap(triton.runtime.JITFunction, "run", _guard_run)
+
+
+def _guard_run(run: Callable[..., Any]) -> Callable[..., Any]:
+    @skip_frame
+    @functools.wraps(run)
+    def guarded(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if process.has_failed or settings.forced or settings.scopes_force or cpu.move.fault:
+            return _launch_with_care(run, self, args, kwargs)
+        try:
+            return run(self, *args, **kwargs)
+        except Exception as error:
+            failure = error
+        try:
+            return _recover(run, self, args, kwargs, failure)
+        finally:
+            del failure  # its traceback holds this frame, and so the tensors
+
+    return guarded
+
+
+def note_repair(kernel: Any, fault: Fault, how: str) -> None:
+    """The compiled kernel stays in Triton's memory, but a strict scope must still refuse it."""
+    process.has_failed = True
+    _history(kernel).repairs[_current_device()] = fault, how
+
+
+@untraced
+def _launch_with_care(run: Callable[..., Any], kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    launch = _Launch(run, kernel, args, kwargs)
+    if not _policy.is_guarded("triton"):
+        return launch.compiled()
+    if fault := fault_of_every_launch(launch.where):
+        return launch.fall_back(fault)
+    options = {}
+    if history := getattr(kernel, _HISTORY, None):
+        if _policy.mode() == "strict" and (repair := history.repairs.get(_current_device())):
+            repair[0].repair(repair[1])
+        detour = history.detours.get(launch.key) if history.detours else None
+        if detour and detour.num_stages is None:
+            return launch.fall_back(detour.fault)
+        if detour and not is_benchmarking.get():
+            _announce_stages(detour)
+            options["num_stages"] = detour.num_stages
+    try:
+        return launch.compiled(**options)
+    except Exception as error:
+        failure = error
+    try:
+        return _recover(run, kernel, args, kwargs, failure)
+    finally:
+        del failure
+
+
+def fault_of_every_launch(where: str) -> Fault | None:
+    if _policy.is_forced("triton"):
+        return rehearsal("triton", where)
+    fault = cpu.move.fault or process.driver_fault
+    return fault and Fault(fault.diagnosis, "triton", where, fault.replaces)
+
+
+@untraced
+def _recover(
+    run: Callable[..., Any], kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any], error: Exception
+) -> Any:
+    """Triton fails before it launches, or with a sticky CUDA error that is never recognised: nothing is written."""
+    try:
+        launch = _Launch(run, kernel, args, kwargs)
+        fault = diagnose_failure(error, launch.where)
+        is_too_large = fault is not None and fault.diagnosis.code == "shared-memory-exceeded"
+        if fault is None or (is_too_large and is_benchmarking.get()):  # that is how the autotuner prunes
+            raise error
+        if fault is process.driver_fault:
+            return launch.fall_back(fault, error)
+        history, key = _history(kernel), launch.key
+        if len(history.detours) >= _MOST_DETOURS:
+            history.detours.clear()
+        if kernel.pre_run_hooks:  # they have run
+            launch.kernel = copy.copy(kernel)
+            launch.kernel.pre_run_hooks = []
+        if is_too_large and (stages := _stages_that_fit(launch, error)):
+            history.detours[key] = detour = _Detour(fault, stages)
+            _announce_stages(detour, error)
+            return launch.compiled(num_stages=stages)
+        history.detours[key] = _Detour(fault)
+        return launch.fall_back(fault, error)
+    finally:
+        del error
+
+
+def diagnose_failure(error: Exception, where: str) -> Fault | None:
+    """None where the error must pass unchanged."""
+    is_refusal = isinstance(error, GuardError) and not isinstance(error, Foreseen)
+    if is_refusal or not _policy.is_guarded("triton") or not (diagnosis := find_cause(error, "triton")):
+        return None
+    fault = Fault(diagnosis, "triton", where, type(error))
+    process.has_failed = True
+    if any(frame.f_code.co_name == "_create_driver" for frame, _ in traceback.walk_tb(error.__traceback__)):
+        process.driver_fault = fault
+    return fault
+
+
+def _stages_that_fit(launch: _Launch, error: Any) -> int | None:
+    """Pipelining only prefetches. Block sizes stay: the caller's grid depends on them."""
+    if "num_stages" in launch.kernel.arg_names or not hasattr(error, "limit"):
+        return None  # the kernel's own code reads it
+    for stages in range((launch.kwargs.get("num_stages") or _DEFAULT_STAGES) - 1, 0, -1):
+        if launch.compiled(num_stages=stages, warmup=True).metadata.shared <= error.limit:
+            return stages
+    return None
+
+
+def _announce_stages(detour: _Detour, cause: Exception | None = None) -> None:
+    detour.fault.repair(f"repaired by lowering num_stages to {detour.num_stages}; the compiled kernel runs", cause)
+
+
+def _history(kernel: Any) -> _History:
+    history: _History = vars(kernel).setdefault(_HISTORY, _History())
+    return history
+
+
+def _kind(value: Any) -> Hashable:
+    return getattr(value, "dtype", value is None), getattr(value, "device", None)
+
+
+def _current_device() -> int:
+    torch = sys.modules.get("torch")
+    return torch.cuda.current_device() if torch and torch.cuda.is_initialized() else 0
