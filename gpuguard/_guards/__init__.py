@@ -24,6 +24,7 @@ class Seam(NamedTuple):
 
 
 SEAMS: tuple[Seam, ...] = (
+    Seam("device", "torch", "device:patch"),
     Seam("compile", "torch", "compile:patch_forward"),
     Seam("compile", "torch._inductor.compile_fx", "compile:patch_backward"),
     Seam("compile", "torch._dynamo.config", "triton_imports:hide_if_broken"),
@@ -32,7 +33,13 @@ SEAMS: tuple[Seam, ...] = (
     Seam("triton", "triton", "triton_compiler:patch"),
     Seam("triton", "torch._inductor.async_compile", "inductor_kernels:patch_compiler"),
     Seam("triton", "torch._inductor.codecache", "inductor_kernels:patch_cache_key"),
+    Seam("sdpa", "torch", "sdpa:patch"),
+    Seam("xformers", "xformers.ops.fmha", "xformers:patch"),
+    Seam("xformers", "mslk.attention.fmha", "xformers:patch"),
+    Seam("xformers", "xformers.ops", "xformers_missing:patch"),
     Seam("scope", "torch.autograd.function", "backward_scope:patch"),
+    Seam("traceback", "sys", "tracebacks:patch_hooks"),
+    Seam("traceback", "IPython.core.interactiveshell", "tracebacks:patch_ipython"),
 )
 
 _lock = threading.RLock()

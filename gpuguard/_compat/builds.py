@@ -1,0 +1,92 @@
+"""The builds of torch that were published, and what keeps a build from running on a card."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from .architectures import Target, covers
+from .toolkits import Release, driver_runs_cubins, load_table
+
+Obstacle = Literal["cpu-only-torch", "driver-too-old", "torch-lacks-gpu-arch"]
+
+
+def obstacles(cuda: Release | None, targets: Sequence[Target], arch: int, driver: Release | None) -> list[Obstacle]:
+    """Why a build for this CUDA cannot be relied on with this card and driver, in the order that torch meets them.
+
+    Unknown targets, or an unknown driver, are no obstacle. PTX does not count: torch's libraries may lack it.
+    """
+    if cuda is None:
+        return ["cpu-only-torch"]
+    found: list[Obstacle] = []
+    if driver is not None and not driver_runs_cubins(driver, cuda):
+        found.append("driver-too-old")
+    if targets and not covers((target for target in targets if not target.is_ptx), arch):
+        found.append("torch-lacks-gpu-arch")
+    return found
+
+
+@dataclass(frozen=True)
+class TorchRelease:
+    """A release of torch, and the releases of its companions that go with it."""
+
+    torch: str
+    default: str  # the variant that a plain install gets on Linux
+    python: tuple[Release, ...]  # the oldest and the newest
+    triton: str
+    triton_windows: str | None  # a minor release
+    xformers: str
+    torchvision: str
+    torchaudio: str
+
+    def supports(self, python: Release) -> bool:
+        return self.python[0] <= python <= self.python[-1]
+
+
+@dataclass(frozen=True)
+class Build:
+    release: TorchRelease
+    variant: str  # "cu126"
+    targets: tuple[Target, ...]
+
+    def __str__(self) -> str:
+        return f"{self.release.torch}+{self.variant}"
+
+    @property
+    def cuda(self) -> Release:
+        return Release(*divmod(int(self.variant.removeprefix("cu")), 10))
+
+    @property
+    def has_torchaudio(self) -> bool:
+        return self.variant not in load_table("builds")["variants_without_torchaudio"]
+
+
+def table_date() -> str:
+    return str(load_table("builds")["date"])
+
+
+@functools.cache
+def releases() -> tuple[TorchRelease, ...]:
+    """Oldest first."""
+    rows = load_table("builds")["releases"]
+    return tuple(TorchRelease(**{**row, "python": tuple(map(Release.parse, row["python"]))}) for row in rows)
+
+
+def release_of(version: str) -> TorchRelease | None:
+    """The row of a version such as 2.8.0+cpu; for a patch that the table lacks, the last of its series."""
+    series = [release for release in releases() if Release.parse(release.torch) == Release.parse(version)]
+    return next((r for r in series if r.torch == version.partition("+")[0]), series[-1] if series else None)
+
+
+@functools.cache
+def published(platform: str) -> tuple[Build, ...]:
+    """The CUDA builds for "linux", "windows" or "linux-aarch64"."""
+    return tuple(
+        Build(release, variant["name"], tuple(Target(int(arch)) for arch in variant["cubins"][platform].split()))
+        for release in releases()
+        for variant in load_table("builds")["variants"]
+        if platform in variant["cubins"]
+        and Release.parse(variant["first"]) <= Release.parse(release.torch) <= Release.parse(variant["last"])
+    )

@@ -1,0 +1,54 @@
+"""torch's first reach for a card.
+
+A call that has entered torch with a CUDA device cannot be turned round, so the redirects must be in place before it.
+They go in only where a card looks unusable; elsewhere the one patch is on a function that torch calls once.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from .. import _policy
+from .._compat.builds import obstacles
+from .._dynamo import untraced
+from .._machine.driver import driver_fault
+from .._machine.gpus import read_gpus
+from .._machine.torch_build import imported_build
+from .patches import Patches
+
+
+def patch(torch: ModuleType, patches: Patches) -> None:
+    build = imported_build(torch)
+    is_forced = "device" in _policy.settings.forced
+    if build.other_gpu and not is_forced:
+        return
+    if build.cuda:
+        patches.wrap(torch._C, "_cuda_init", _explain_failure)
+    else:
+        patches.wrap(torch.cuda, "_lazy_init", _explain_failure)  # in a CPU build it always fails
+    gpus = read_gpus()
+    driver = gpus.driver.cuda if gpus.driver else None
+    doubts = [bool(obstacles(build.cuda, build.targets, card.arch, driver)) for card in gpus.cards]
+    if any(doubts) or driver_fault(gpus) or is_forced:
+        from . import device_redirects
+
+        device_redirects.install(patches, doubts_every_card=all(doubts) or is_forced)
+
+
+def _explain_failure(start_cuda: Callable[[], Any]) -> Callable[[], Any]:
+    @untraced
+    @functools.wraps(start_cuda)
+    def start() -> Any:
+        try:
+            return start_cuda()
+        except (RuntimeError, AssertionError) as error:
+            if _policy.is_guarded("device"):
+                from .._fallbacks.cpu import decision
+
+                decision.give_up(error)
+            raise
+
+    return start

@@ -1,0 +1,136 @@
+"""When a job moves to the CPU, and when it does not."""
+
+import sys
+
+import pytest
+
+ON_CPU, ON_CARD = ["cpu", 4], ["cuda", 4]
+LACKS = "torch-lacks-gpu-arch"
+# For each lane, a machine on which its torch can use no card, and the cause.
+BROKEN = {
+    "2.1": ({"gpu": "rtx5080"}, LACKS),
+    "2.6": ({"gpu": "rtx5070ti"}, LACKS),
+    "2.8": ({"gpu": "p40"}, LACKS),
+    "2.16": ({"gpu": "rtx3060", "driver": "551.61"}, "driver-too-old"),
+}
+
+
+def run_scripts(machine, *names, is_cpu_build=False):
+    if sys.platform == "win32":
+        pytest.skip("needs fork")
+    return machine.run("device:each_in_a_fork", is_cpu_build, *names).value.values()
+
+
+def assert_outcome(outcome, value, *events):
+    assert (outcome["value"], outcome["events"]) == (value, list(map(list, events))), outcome
+    assert events or "[gpuguard]" not in outcome["said"]
+
+
+@pytest.mark.parametrize("lane", [pytest.param(lane, marks=pytest.mark.stack(lane)) for lane in BROKEN])
+def test_every_idiom_works_on_the_cpu_and_the_move_is_said_twice(machine, lane):
+    description, code = BROKEN[lane]
+    outcome = machine(**description).run("device_idioms:run")
+    assert not outcome.value, "\n".join(outcome.value.values())
+    assert (code, "fell-back") in outcome.actions
+    start, end = outcome.output.split("THIS JOB RAN ON THE CPU")
+    assert start.count("THIS JOB IS RUNNING ON THE CPU") == 1
+    for message in (start, end):
+        assert "GPUGUARD_DISABLE=device" in message
+        assert "--index-url https://download.pytorch.org/whl/cu12" in message
+
+
+def test_scripts_that_move(machine):
+    *moved, queries, seeds, decorates, asks_safely, cpu_only = run_scripts(
+        machine(gpu="p40"),
+        *("hard_codes", "asks", "is_the_only_rank", "sets_the_device", "seeds_only_the_card"),
+        *("decorates_before_the_move", "asks_without_starting_cuda", "uses_only_the_cpu"),
+    )
+    for outcome in moved:
+        assert_outcome(outcome, ON_CPU, (LACKS, "fell-back"))
+        assert "torch==2.8.0+cu126" in outcome["said"]
+    assert_outcome(queries, 0, (LACKS, "fell-back"))
+    assert seeds["value"] is True
+    assert decorates["value"] == [[2, 2], [2, 2]]
+    assert_outcome(asks_safely, [True, False, 0, ON_CPU], (LACKS, "fell-back"))
+    assert_outcome(cpu_only, [False, "torch.bfloat16", True])
+
+
+def test_scripts_that_may_not_move(machine):
+    hidden, rank, *refused, disabled, uninstalled = run_scripts(
+        machine(gpu="p40"),
+        *("hides_the_cards", "is_one_rank_of_two", "in_repair_mode", "asks_in_strict_mode"),
+        *("turns_strict_after_the_move", "disables_the_site", "uninstalls_after_the_move"),
+    )
+    assert_outcome(hidden, None, ("device-not-visible", "raised"))
+    assert_outcome(rank, None, (LACKS, "raised"))
+    assert "[gpuguard] device-not-visible" in hidden["text"]
+    assert f"[gpuguard] {LACKS}" in rank["text"]
+    for outcome in (rank, disabled, uninstalled):
+        assert "no kernel image" in outcome["text"]
+        assert "GuardError" not in outcome["error"]
+    assert_outcome(disabled, None)
+    for outcome in refused:
+        assert (outcome["error"][0], outcome["events"][-1]) == ("GuardError", [LACKS, "raised"])
+
+
+def test_cpu_build(machine):
+    code = "cpu-only-torch"
+    asks, asks_strictly, hard_codes, queries, refused, hidden, cpu_only = run_scripts(
+        machine(gpu="p40", driver="551.61"),
+        *("asks", "asks_in_strict_mode", "hard_codes", "sets_the_device", "in_repair_mode", "hides_the_cards"),
+        "uses_only_the_cpu",
+        is_cpu_build=True,
+    )
+    for outcome in (asks, asks_strictly):
+        assert_outcome(outcome, ON_CPU, (code, "warned"))
+        (line,) = outcome["said"].splitlines()
+        assert "/cu126" in line
+    assert_outcome(hard_codes, ON_CPU, (code, "fell-back"))
+    assert_outcome(queries, 0, (code, "fell-back"))
+    assert {"GuardError", "AssertionError"} <= set(refused["error"])
+    assert (hidden["error"][0], hidden["events"]) == ("AssertionError", [[code, "raised"]])
+    assert_outcome(cpu_only, [False, "torch.bfloat16", True])
+
+
+@pytest.mark.stack("2.16")
+def test_old_driver_gives_both_ways_out_and_asking_never_raises(machine):
+    asks, asks_strictly, rank = run_scripts(
+        machine(gpu="rtx3060", driver="551.61"), "asks", "asks_in_strict_mode", "is_one_rank_of_two"
+    )
+    assert_outcome(asks, ON_CPU, ("driver-too-old", "fell-back"))
+    assert_outcome(asks_strictly, ON_CPU, ("driver-too-old", "warned"))
+    assert_outcome(rank, None, ("driver-too-old", "raised"))
+    for words in ("driver on your system is too old", "driver to 580", "torch==2.14.1+cu126"):
+        assert words in rank["text"]
+
+
+def test_one_good_card_and_one_bad(machine):
+    bad, good, both, first_of_both, compiles = run_scripts(
+        machine(gpu="p40 rtx3060"),
+        *("picks_the_first_card", "picks_the_second_card", "uses_the_second_of_both", "hard_codes"),
+        "compiles_once_a_card_works",
+    )
+    assert_outcome(bad, ON_CPU, (LACKS, "fell-back"))
+    assert_outcome(good, [*ON_CARD, 0])
+    assert_outcome(both, ON_CARD, (LACKS, "warned"))
+    assert "no kernel image" in first_of_both["text"]
+    for outcome in (bad, both, first_of_both):
+        assert "export CUDA_VISIBLE_DEVICES=1" in outcome["said"]
+    assert compiles["value"] == [[2, 2], [2, 2]], compiles
+
+
+@pytest.mark.stack("2.6", "2.8")
+def test_a_working_card_is_left_alone(machine):
+    healthy, mispredicted, rehearsal = run_scripts(machine(gpu="rtx4090"), "is_healthy", "is_mispredicted", "rehearses")
+    assert_outcome(healthy, [False, False, *ON_CARD, 0])
+    assert_outcome(mispredicted, [*ON_CARD, 0])
+    assert_outcome(rehearsal, ON_CPU, ("forced-fallback", "fell-back"))
+
+
+def test_without_a_card_the_error_is_raised_with_its_diagnosis(machine):
+    asks, hard_codes = run_scripts(machine(env={"CUDA_VISIBLE_DEVICES": None}), "asks", "hard_codes")
+    if asks["value"] == ON_CARD:
+        pytest.skip("this machine has a card")
+    assert_outcome(asks, ON_CPU)
+    assert_outcome(hard_codes, None, ("driver-unavailable", "raised"))
+    assert hard_codes["error"][0] == "RuntimeError"

@@ -1,0 +1,50 @@
+"""Many first reaches for CUDA for the price of one `import torch`: each script runs in a fork."""
+
+import contextlib
+import importlib
+import io
+import json
+import os
+import sys
+import traceback
+
+import gpuguard
+
+LATE_ARITHMETIC = "JOB_LATE_ARITHMETIC"
+
+
+def each_in_a_fork(is_cpu_build, *names):
+    """Return, by script, what it returned or raised, what it said, and the guard's events."""
+    if os.environ.get("SIMGPU_COMPUTE") == "1":  # attaching the simulator's arithmetic would bar CUDA in every fork
+        os.execve(sys.executable, sys.orig_argv, {**os.environ, "SIMGPU_COMPUTE": "0", LATE_ARITHMETIC: "1"})
+    scripts = importlib.import_module("tests.jobs.device_scripts")
+    if is_cpu_build:
+        scripts.become_a_cpu_build()
+    return {name: in_a_fork(getattr(scripts, name)) for name in names}
+
+
+def attach_arithmetic():
+    """For a script that computes on a working card."""
+    if LATE_ARITHMETIC in os.environ:
+        importlib.import_module("simgpu_torch").install()
+
+
+def in_a_fork(script):
+    reading, writing = os.pipe()
+    if pid := os.fork():
+        os.close(writing)
+        with open(reading) as pipe:
+            outcome = json.load(pipe)
+        os.waitpid(pid, 0)
+        return outcome
+    outcome = {"value": None, "error": None}
+    with contextlib.redirect_stderr(io.StringIO()) as console:
+        try:
+            outcome["value"] = script()
+        except Exception as error:
+            outcome["error"] = [kind.__name__ for kind in type(error).__mro__]
+            outcome["text"] = "\n".join([traceback.format_exc(), *getattr(error, "__notes__", ())])
+    events = [[event["code"], event["action"]] for event in gpuguard.report()["events"]]
+    with open(writing, "w") as pipe:
+        json.dump({**outcome, "said": console.getvalue(), "events": events}, pipe)
+    os._exit(0)

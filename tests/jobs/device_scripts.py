@@ -1,0 +1,172 @@
+"""Scripts whose first reach for CUDA decides something."""
+
+import os
+import sys
+
+import torch
+
+import gpuguard
+from gpuguard._compat.architectures import Target
+from gpuguard._machine import torch_build
+from tests.jobs.device import attach_arithmetic
+
+
+def become_a_cpu_build():
+    """Take out of torch what a CPU wheel lacks, so that torch's own code raises as it does there."""
+    gpuguard.uninstall()
+    torch.version.cuda = None
+    for name in ("_cuda_getDeviceCount", "_cuda_init", "_cuda_setDevice"):
+        delattr(torch._C, name)
+    gpuguard.install()
+
+
+def hard_codes(device="cuda"):
+    total = (torch.ones(2).to(device) + 1).sum()
+    return [total.device.type, total.item()]
+
+
+def asks():
+    return hard_codes("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def sets_the_device():
+    torch.cuda.set_device(0)
+    return torch.cuda.current_device()
+
+
+def uses_only_the_cpu():
+    weight = torch.zeros(2, requires_grad=True)
+    torch.manual_seed(0)
+    weight.sum().backward()
+    torch.cuda.empty_cache()
+    torch.cuda.device_count()
+    has_started = torch.cuda.is_initialized()
+    with torch.autocast("cpu"), torch.autocast("cuda"):  # torch asks for CUDA here, on its own account
+        product = torch.ones(2, 2) @ torch.ones(2, 2)
+    return [has_started, str(product.dtype), weight.cpu() is weight]
+
+
+def seeds_only_the_card():
+    torch.cuda.manual_seed(1234)
+    return torch.rand(1, device="cuda").item() == torch.rand(1, generator=torch.Generator().manual_seed(1234)).item()
+
+
+def decorates_before_the_move():
+    @torch.autocast("cuda")
+    def product(a, b):
+        return a @ b
+
+    return product(torch.ones(2, 2).cuda().half(), torch.ones(2, 2).cuda()).tolist()
+
+
+def asks_without_starting_cuda():
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+    return [torch.cuda.is_available(), torch.cuda.is_initialized(), len(gpuguard.report()["events"]), hard_codes()]
+
+
+def hides_the_cards():
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    assert not torch.cuda.is_available()
+    assert not gpuguard.report()["events"]
+    return hard_codes()
+
+
+def is_one_rank_of_two():
+    os.environ.update(RANK="1", WORLD_SIZE="2")
+    return hard_codes()
+
+
+def is_the_only_rank():
+    os.environ.update(RANK="0", WORLD_SIZE="1")
+    return hard_codes()
+
+
+def in_repair_mode():
+    gpuguard.configure(mode="repair")
+    return hard_codes()
+
+
+def asks_in_strict_mode():
+    gpuguard.configure(mode="strict")
+    return asks()
+
+
+def turns_strict_after_the_move():
+    hard_codes()
+    gpuguard.configure(mode="strict")
+    return hard_codes()
+
+
+def disables_the_site():
+    gpuguard.configure(disable="device")
+    return hard_codes()
+
+
+def uninstalls_after_the_move():
+    hard_codes()
+    gpuguard.uninstall()
+    assert torch.zeros is torch._C._VariableFunctions.zeros
+    assert "cuda" not in vars(torch.Tensor)
+    return hard_codes()
+
+
+def picks_the_first_card():
+    os.environ["CUDA_VISIBLE_DEVICES"] = "0"
+    return hard_codes()
+
+
+def picks_the_second_card():
+    attach_arithmetic()
+    os.environ["CUDA_VISIBLE_DEVICES"] = "1"
+    assert torch.cuda.is_available()
+    assert not torch.cuda.is_initialized()
+    return [*hard_codes(), _frames_of_ours_when_warm()]
+
+
+def uses_the_second_of_both():
+    attach_arithmetic()
+    return hard_codes("cuda:1")
+
+
+def is_mispredicted():
+    """The wheel's list leaves out a card that its kernels do run on."""
+    attach_arithmetic()
+    gpuguard.uninstall()
+    torch_build._targets = lambda folder: (Target(120),)
+    gpuguard.install()
+    assert "cuda" in vars(torch.Tensor)
+    return [*asks(), _frames_of_ours_when_warm()]
+
+
+def rehearses():
+    gpuguard.uninstall()
+    gpuguard.configure(force="device", mode="strict")
+    gpuguard.install()
+    return hard_codes()
+
+
+def is_healthy():
+    attach_arithmetic()
+    has_started = torch.cuda.is_initialized()
+    return [has_started, "cuda" in vars(torch.Tensor), *asks(), _frames_of_ours_when_warm()]
+
+
+def _frames_of_ours_when_warm():
+    files = []
+    sys.setprofile(lambda frame, event, _: files.append(frame.f_code.co_filename))
+    with torch.autocast("cuda"), torch.cuda.device(0):
+        torch.zeros(2, device="cuda").cpu().cuda().to("cuda:0")
+    torch.cuda.is_available(), torch.cuda.current_device(), torch.cuda.synchronize()
+    sys.setprofile(None)
+    return sum(file.startswith(os.path.dirname(gpuguard.__file__)) for file in files)
+
+
+def compiles_once_a_card_works():
+    """Dynamo has made its tables while the redirects were in place."""
+
+    def step(x):
+        return x + torch.ones(2, device=x.device) * torch.cuda.is_available()
+
+    attach_arithmetic()
+    compiled = torch.compile(step, backend="eager", fullgraph=True)
+    return [compiled(torch.ones(2, device=device)).tolist() for device in ("cpu", "cuda:1")]
