@@ -1,0 +1,125 @@
+"""Which values depend on which: lifetimes, the scalars that steer a kernel, and loops that wait for other programs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+
+from .ir import Block, Op, Region, walk
+
+_READS = {"tt.load", "tt.atomic_load", "tt.atomic_rmw", "tt.atomic_cas"}
+_STEERING_OPERANDS = {
+    "tt.addptr": slice(1, 2),
+    "tt.load": slice(1, 2),
+    "tt.store": slice(2, 3),
+    "scf.for": slice(0, 3),
+    "scf.if": slice(0, 1),
+    "scf.condition": slice(0, 1),
+    "cf.cond_br": slice(0, 1),
+}
+_EXCHANGE = 10  # among the kinds of tt.atomic_rmw
+
+
+def mark_last_uses(region: Region) -> None:
+    """Note on each op the values of its own block that are dead after it."""
+    uses = [[_used_by(op) for op in block.ops] for block in region]
+    for position, block in enumerate(region):
+        elsewhere = {name for other in uses[:position] + uses[position + 1 :] for names in other for name in names}
+        alive = {*block.arguments, *(name for op in block.ops for name in op.results)} - elsewhere
+        for op, used in zip(reversed(block.ops), reversed(uses[position]), strict=True):
+            op.last_uses = sorted(alive & {*used, *op.results})
+            alive.difference_update(op.last_uses)
+            for nested in op.regions:
+                mark_last_uses(nested)
+
+
+def _used_by(op: Op) -> set[str]:
+    return {name for user in (op, *walk(*op.regions)) for name in user.operands}
+
+
+class Dataflow:
+    """A cautious graph of the whole module: a value may depend on fewer values than it lists, never on more.
+
+    What is read from memory depends on nothing.
+    """
+
+    def __init__(self, functions: Mapping[str, Region]) -> None:
+        self._ops = list(walk(*functions.values()))
+        self._sources: defaultdict[str, set[str]] = defaultdict(set)
+        for region in functions.values():
+            blocks = {block.label: block for block in region}
+            for op in walk(region):
+                for target, sources in _edges(op, blocks, functions):
+                    self._sources[target].update(sources)
+
+    def steering_values(self) -> set[str]:
+        """The values that take part in an address, a mask or a decision."""
+        steering = (op.operands[_STEERING_OPERANDS[op.name]] for op in self._ops if op.name in _STEERING_OPERANDS)
+        return self._behind(name for names in steering for name in names)
+
+    def spin(self, functions: Mapping[str, Region]) -> Op | None:
+        """Find a read that a loop repeats until another program changes the memory: in a batch, that never comes."""
+        zeros = {op.results[0] for op in self._ops if op.name == "arith.constant" and op.attributes["value"] == 0}
+        for loop in (op for op in self._ops if op.name == "scf.while"):
+            deciding = self._behind(loop.regions[0][0].ops[-1].operands[:1])
+            inside = list(walk(*loop.regions))
+            varying = {name for op in inside for name in op.results}
+            varying.update(name for region in loop.regions for name in region[0].arguments)
+            for op in _with_callees(inside, functions):
+                if deciding.intersection(op.results) and _polls(op, varying, zeros):
+                    return op
+        return None
+
+    def _behind(self, names: Iterable[str]) -> set[str]:
+        found, pending = set(), list(names)
+        while pending:
+            if (name := pending.pop()) not in found:
+                found.add(name)
+                pending += self._sources[name]
+        return found
+
+
+def _with_callees(ops: Iterable[Op], functions: Mapping[str, Region]) -> Iterator[Op]:
+    for op in ops:
+        yield op
+        if op.name == "tt.call":
+            yield from _with_callees(walk(functions[op.attributes["callee"]]), functions)
+
+
+def _polls(op: Op, varying: set[str], zeros: set[str]) -> bool:
+    if op.name == "tt.atomic_cas" or op.attributes.get("atomic_rmw_op") == _EXCHANGE:
+        return varying.isdisjoint(op.operands[:2])  # a retry or a probe moves on, and a lock does not
+    if op.name == "tt.atomic_rmw":
+        return op.operands[1] in zeros
+    if op.name == "tt.load":
+        return bool(op.attributes.get("isVolatile"))
+    return op.name == "tt.atomic_load"
+
+
+def _edges(op: Op, blocks: Mapping[str, Block], functions: Mapping[str, Region]) -> Iterator[tuple[str, list[str]]]:
+    """Each value that the op defines or passes on, with the values that it comes from."""
+    if op.name == "scf.for":
+        body = op.regions[0][0]
+        yield body.arguments[0], op.operands[:3]
+        yield from _pair(body.arguments[1:], op.operands[3:], body.ops[-1].operands)
+        yield from _pair(op.results, body.arguments[1:])
+    elif op.name == "scf.while":
+        before, after = op.regions[0][0], op.regions[1][0]
+        yield from _pair(before.arguments, op.operands, after.ops[-1].operands)
+        yield from _pair(after.arguments, before.ops[-1].operands[1:])
+        yield from _pair(op.results, after.arguments)
+    elif op.name == "scf.if":
+        yields = [region[0].ops[-1].operands for region in op.regions if region]
+        yield from _pair(op.results, op.operands * len(op.results), *yields)
+    elif op.name == "tt.call":
+        callee = functions[op.attributes["callee"]]
+        yield from _pair(callee[0].arguments, op.operands)
+        yield from ((result, [name for block in callee for name in block.ops[-1].operands]) for result in op.results)
+    elif op.successors:
+        yield from ((name, op.operands) for label in op.successors for name in blocks[label].arguments)
+    elif op.name not in _READS:
+        yield from ((result, op.operands) for result in op.results)
+
+
+def _pair(targets: list[str], *sources: list[str]) -> Iterator[tuple[str, list[str]]]:
+    return ((target, names) for target, *names in zip(targets, *sources, strict=True))

@@ -1,0 +1,70 @@
+"""One launch of a JITFunction: find its program, then its plan, and run that."""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from .arguments import Arguments, flatten
+from .errors import NotExecutable
+from .frontend import ttir
+from .grid import run_grid
+from .program import Program, build_program
+
+
+class _Specialisations:
+    """The programs of one kernel. It must not refer to the kernel, which would then live for ever."""
+
+    def __init__(self, kernel: Any) -> None:
+        self.bind = ttir.make_binder(kernel)
+        self.programs: dict[tuple[Any, ...], Program | str] = {}  # or the obstacle, so as not to find it again
+
+
+_kernels: weakref.WeakKeyDictionary[Any, _Specialisations] = weakref.WeakKeyDictionary()
+
+
+def prepare_function(
+    kernel: Any, grid: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Program, ttir.Call, Arguments]:
+    """Do all that can fail before a launch, and nothing that has an effect."""
+    known = _kernels.get(kernel) or _kernels.setdefault(kernel, _Specialisations(kernel))
+    call = known.bind(args, kwargs)
+    constants, variables = flatten(call)
+    # As text, since 1, 1.0 and True are equal, and a constexpr need not be hashable. Functions can share a name.
+    key = (kernel.src, str((call.types, constants, call.options)), *filter(callable, constants))
+    program = known.programs.get(key)
+    if program is None:
+        try:
+            program = build_program(ttir.generate(kernel, call))
+        except NotExecutable as refusal:
+            program = refusal.obstacle
+        known.programs[key] = program
+    if isinstance(program, str):
+        raise NotExecutable(program)
+    _check_globals(kernel)
+    return program, call, Arguments(program, variables)
+
+
+def launch_function(kernel: Any, grid: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    for hook in kernel.pre_run_hooks:
+        hook(*args, **kwargs)
+    program, call, arguments = prepare_function(kernel, grid, args, kwargs)
+    if callable(grid):
+        grid = grid(call.arguments)
+    x, y, z = (operator.index(grid[axis]) if axis == 0 or axis < len(grid) else 1 for axis in range(3))
+    if min(x, y, z) > 0:
+        with torch.inference_mode(), torch._C._DisableAutocast():
+            run_grid(program, (x, y, z), arguments)
+
+
+def _check_globals(kernel: Any) -> None:
+    """A program has its globals built in, as a compiled kernel has; Triton raises the same error."""
+    for (name, _), (value, scope) in kernel.used_global_vals.items():
+        if name not in scope or (scope[name] is not value and scope[name] != value):
+            raise RuntimeError(
+                f"Global variable {name} has changed since we compiled this kernel, from {value} to {scope.get(name)}"
+            )

@@ -1,0 +1,1 @@
+"""The tape of torch calls: recording it, optimising it and replaying it."""

@@ -1,0 +1,84 @@
+"""The torch calls behind the loads and stores that are not plain views. None of them waits for a GPU.
+
+An access is a set of windows of one shape. `starts` holds their first offsets, and has size 1 along the windows' axes.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+Shape = tuple[int, ...]
+
+
+def elements(storage: torch.UntypedStorage, dtype: torch.dtype) -> Tensor:
+    """A tensor of our own over the storage. Like a compiled kernel, it leaves autograd's version counters alone."""
+    return torch.empty(0, dtype=dtype, device=storage.device).set_(storage)
+
+
+def require(condition: Tensor, error: type[Exception], message: str) -> None:
+    """On a CUDA card this is a device-side assertion, which stops the stream before its next op."""
+    if condition.is_cuda:
+        torch._assert_async(condition.all(), message)
+    elif not condition.all():
+        raise error(message)
+
+
+def require_below(starts: Tensor, mask: Tensor, limit: int, message: str) -> None:
+    require(((starts >= 0) & (starts < limit)) | ~mask, IndexError, message)
+
+
+def _all_windows(memory: Tensor, strides: Shape, sizes: Shape) -> Tensor:
+    """A view whose first index is the window's start."""
+    spans = [(size, stride) for size, stride in zip(sizes, strides, strict=True) if stride]
+    count = len(memory) - sum((size - 1) * stride for size, stride in spans)
+    return memory.as_strided((count, *(size for size, _ in spans)), (1, *(stride for _, stride in spans)))
+
+
+def _windows_last(strides: Shape) -> list[int]:
+    return sorted(range(len(strides) + 1), key=lambda dimension: dimension > 0 and strides[dimension - 1] != 0)
+
+
+def gather(memory: Tensor, starts: Tensor, strides: Shape, sizes: Shape) -> Tensor:
+    if not any(strides):
+        return memory.index_select(0, starts.reshape(-1)).view(starts.shape)
+    picked, order = _all_windows(memory, strides, sizes)[starts.reshape(-1)], _windows_last(strides)
+    outer = [starts.shape[dimension] for dimension in order[: len(order) + 1 - picked.dim()]]
+    return picked.unflatten(0, outer).permute([order.index(dimension) for dimension in range(len(order))])
+
+
+def _as_rows(value: Tensor, outer: Shape, strides: Shape, sizes: Shape) -> Tensor:
+    """One row for each window."""
+    window = [size for size, stride in zip(sizes, strides, strict=True) if stride]
+    return value.expand(*map(max, outer, (1, *sizes))).permute(_windows_last(strides)).reshape(-1, *window)
+
+
+def _put(memory: Tensor, starts: Tensor, rows: Tensor, strides: Shape, sizes: Shape) -> None:
+    windows = _all_windows(memory, strides, sizes)
+    if windows.dim() > 1 and not memory.is_cpu and torch.are_deterministic_algorithms_enabled():
+        # In this mode torch would make the overlapping windows contiguous, and then copy all of them back.
+        for size, stride in zip(windows.shape[1:], windows.stride()[1:], strict=True):
+            starts = starts[..., None] + torch.arange(size, device=starts.device) * stride
+        windows = memory
+    windows.index_put_((starts,), rows)
+
+
+def scatter(memory: Tensor, starts: Tensor, value: Tensor, strides: Shape, sizes: Shape) -> None:
+    _put(memory, starts.reshape(-1), _as_rows(value, starts.shape, strides, sizes), strides, sizes)
+
+
+def scatter_masked(memory: Tensor, starts: Tensor, value: Tensor, mask: Tensor, strides: Shape, sizes: Shape) -> None:
+    starts, mask = torch.broadcast_tensors(starts, mask)
+    rows, starts, mask = _as_rows(value, starts.shape, strides, sizes), starts.reshape(-1), mask.reshape(-1)
+    if memory.is_cpu:
+        active = mask.nonzero().view(-1)
+        starts, rows = starts.index_select(0, active), rows.index_select(0, active)
+    else:
+        # Counting the active windows would wait for the device, so the others repeat one of them.
+        # If none is active, all write back what the first window holds.
+        any_active, chosen = mask.to(torch.int8).max(0, keepdim=True)
+        per_row = (-1,) + (1,) * (rows.dim() - 1)
+        spare = torch.where(any_active.bool().view(per_row), rows[chosen], _all_windows(memory, strides, sizes)[:1])
+        starts = torch.where(mask, starts, starts[chosen] * any_active)
+        rows = torch.where(mask.view(per_row), rows, spare)
+    _put(memory, starts, rows, strides, sizes)

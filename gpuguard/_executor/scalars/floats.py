@@ -1,0 +1,111 @@
+"""Floating-point ops. Where the GPU approximates, as for exp and division, these are at least as accurate."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from ..frontend.ir import FLOAT8, Op
+from .constants import Function
+from .conversions import decode, encode
+
+
+def fused_multiply_add(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
+    """Kernels use it to get at a product's rounding error, so the product must not be rounded."""
+    if a.dtype is not torch.float64:
+        return (a.double() * b + c).to(a.dtype)
+
+    def halves(x: Tensor) -> tuple[Tensor, Tensor]:
+        scaled = x * (2**27 + 1)
+        high = scaled - (scaled - x)
+        return high, x - high
+
+    (a_high, a_low), (b_high, b_low), product = halves(a), halves(b), a * b
+    total = product + c
+    product_error = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+    sum_error = (product - (total - (total - product))) + (c - (total - product))
+    return total + (product_error + sum_error).nan_to_num(0, 0, 0)
+
+
+def _ignoring_nan(propagating: Function, ignoring: Function) -> Function:
+    def extreme(a: Tensor, b: Tensor) -> Tensor:
+        # A CPU's fmax is many times slower than its maximum, and looking at the result there waits for nothing.
+        if a.is_cpu and max(a.numel(), b.numel()) > 1024 and not (result := propagating(a, b)).amax().isnan():
+            return result
+        return ignoring(a, b)
+
+    return extreme
+
+
+FUNCTIONS: dict[str, Function] = {
+    "arith.addf": torch.add,
+    "arith.subf": torch.sub,
+    "arith.mulf": torch.mul,
+    "arith.divf": torch.div,
+    "arith.remf": torch.fmod,
+    "arith.negf": torch.neg,
+    "arith.maximumf": torch.maximum,
+    "arith.minimumf": torch.minimum,
+    "arith.maxnumf": _ignoring_nan(torch.maximum, torch.fmax),
+    "arith.minnumf": _ignoring_nan(torch.minimum, torch.fmin),
+    "math.absf": torch.abs,
+    "math.ceil": torch.ceil,
+    "math.floor": torch.floor,
+    "math.cos": torch.cos,
+    "math.sin": torch.sin,
+    "math.erf": torch.erf,
+    "math.exp": torch.exp,
+    "math.exp2": torch.exp2,
+    "math.log": torch.log,
+    "math.log2": torch.log2,
+    "math.sqrt": torch.sqrt,
+    "math.rsqrt": torch.rsqrt,
+    "math.fma": fused_multiply_add,
+    "tt.approx_divf": torch.div,
+    "tt.precise_divf": torch.div,
+    "tt.precise_sqrt": torch.sqrt,
+}
+
+
+def _negated(comparison: Function) -> Function:
+    return lambda a, b: ~comparison(a, b)
+
+
+def _differ(a: Tensor, b: Tensor) -> Tensor:
+    return (a < b) | (a > b)
+
+
+def _unordered(a: Tensor, b: Tensor) -> Tensor:
+    return a.isnan() | b.isnan()
+
+
+# By arith.cmpf's predicate. From 8 on they are also true if either operand is NaN.
+_COMPARISONS: dict[int, Function] = {
+    **dict(enumerate((torch.eq, torch.gt, torch.ge, torch.lt, torch.le, _differ, _negated(_unordered)), start=1)),
+    **dict(enumerate(map(_negated, (_differ, torch.le, torch.lt, torch.ge, torch.gt)), start=8)),
+    13: torch.ne,
+    14: _unordered,
+}
+
+
+def _clamp(propagates_nan: bool) -> Function:
+    suffix = "imumf" if propagates_nan else "numf"
+    at_least, at_most = FUNCTIONS[f"arith.max{suffix}"], FUNCTIONS[f"arith.min{suffix}"]
+    return lambda x, low, high: at_most(at_least(x, low), high)
+
+
+def function_for(op: Op) -> Function | None:
+    if op.name == "arith.cmpf":
+        function = _COMPARISONS.get(op.attributes["predicate"])
+    elif op.name == "tt.clampf":
+        function = _clamp(bool(op.attributes["propagateNan"]))
+    else:
+        function = FUNCTIONS.get(op.name)
+    if function is None or (element := op.operand_types[0].element) not in FLOAT8:
+        return function
+
+    def in_float32(*operands: Tensor) -> Tensor:
+        result = function(*(decode(operand, element) for operand in operands))
+        return result if result.dtype is torch.bool else encode(result, element)
+
+    return in_float32

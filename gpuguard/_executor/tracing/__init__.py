@@ -1,0 +1,3 @@
+"""Running the IR over symbolic values, which writes torch calls to a tape. Each module below adds its rules."""
+
+from . import atomics, control, debugging, dot, elementwise, memory, reductions, shapes  # noqa: F401

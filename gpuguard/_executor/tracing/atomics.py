@@ -1,0 +1,75 @@
+"""Rules for atomics."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from ..frontend.ir import Op
+from ..runtime import atomics
+from ..runtime.tape import Dense
+from ..scalars import integers
+from ..scalars.constants import Function, uniform
+from . import dense, pointers
+from .frame import Frame
+from .memory import everywhere
+from .rules import rule
+from .tiles import Memory
+from .values import Pointer, Value, as_affine
+
+# By tt.atomic_rmw's kind. Triton builds a float's maximum and minimum from these.
+_OPERATIONS: dict[int, Function] = {
+    1: torch.bitwise_and,
+    2: torch.bitwise_or,
+    3: torch.bitwise_xor,
+    4: torch.add,
+    5: torch.add,
+    6: torch.maximum,
+    7: torch.minimum,
+    8: integers.FUNCTIONS["arith.maxui"],
+    9: integers.FUNCTIONS["arith.minui"],
+    10: lambda old, new: new,
+}
+
+
+@rule("tt.atomic_rmw")
+def _update(frame: Frame, op: Op, pointer: Pointer, value: Value, mask: Value | None = None) -> Value:
+    operation = _OPERATIONS[op.attributes["atomic_rmw_op"]]
+    if operation is torch.add and op.results[0] in op.last_uses:
+        return _apply(frame, op, pointer, [value], mask, atomics.add)
+    return _apply(frame, op, pointer, [value], mask, atomics.update, operation)
+
+
+@rule("tt.atomic_cas")
+def _swap(frame: Frame, op: Op, pointer: Pointer, expected: Value, value: Value, mask: Value | None = None) -> Value:
+    return _apply(frame, op, pointer, [expected, value], mask, atomics.compare_and_swap)
+
+
+def _apply(
+    frame: Frame,
+    op: Op,
+    pointer: Pointer,
+    operands: Sequence[Value],
+    mask: Value | None,
+    function: Callable[..., Any],
+    *parameters: Any,
+) -> Value:
+    """Call the function with one lane for each element of each program, however alike they are."""
+    tape, shape = frame.tape, (len(frame), *op.type.shape)
+    count = math.prod(shape)
+    result: Dense = uniform(0, op.type.dtype, len(op.type.shape))
+    for buffer, offsets, chosen in pointers.targets(tape, pointer, everywhere(op) if mask is None else mask):
+        memory = Memory(buffer, op.type.dtype, op)
+        addresses, active = dense.densify(tape, offsets), dense.densify(tape, chosen)
+        if not memory.holds(offsets):
+            memory.require(tape, as_affine(addresses), active)
+        if memory.length:
+            values = [addresses, *(dense.densify(tape, operand) for operand in operands), active]
+            lanes = [dense.reshape(tape, dense.expand(tape, value, shape), (count,)) for value in values]
+            found = tape.write(buffer.region, function, [memory.elements(tape), *lanes], *parameters, shape=(count,))
+            if function is not atomics.add:
+                result = dense.select(tape, active, dense.reshape(tape, found, shape), result)
+    return result

@@ -1,0 +1,71 @@
+"""Pointers that may lead into any of several buffers, as after `a_ptr if condition else b_ptr`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from ..runtime.tape import Dense, Tape
+from . import dense
+from .values import BUFFER_SPACING, Affine, Buffer, Pointer, Value, as_affine, collapsed, make_affine
+
+
+def _choice(offset: Tensor) -> Tensor:
+    return (offset + BUFFER_SPACING // 2) // BUFFER_SPACING
+
+
+def _moved(tape: Tape, offset: Dense | Affine, distance: Dense) -> Dense | Affine:
+    base, strides, sizes = as_affine(offset)
+    return make_affine(dense.add(tape, base, distance), strides, sizes)
+
+
+def _choices(tape: Tape, pointer: Pointer) -> Dense:
+    choices = dense.pointwise(tape, _choice, as_affine(pointer.offset).base)
+    return collapsed(choices) if isinstance(choices, Tensor) else choices
+
+
+def per_buffer(tape: Tape, pointer: Pointer, numbers: Sequence[Dense]) -> Dense:
+    """For each element of the pointer, the number that belongs to its buffer."""
+    result = numbers[0]
+    for index, number in enumerate(numbers[1:], start=1):
+        result = dense.select(tape, _is_choice(tape, _choices(tape, pointer), index), number, result)
+    return result
+
+
+def _is_choice(tape: Tape, choices: Dense, index: int) -> Dense:
+    return dense.pointwise(tape, torch.eq, choices, dense.like(choices, index), dtype=torch.bool)
+
+
+def rebased(tape: Tape, pointer: Pointer, starts: Sequence[int]) -> Dense | Affine:
+    """The offsets, as if each buffer began at its entry in `starts`."""
+    base = as_affine(pointer.offset).base
+    distances = [dense.like(base, start - index * BUFFER_SPACING) for index, start in enumerate(starts)]
+    return _moved(tape, pointer.offset, per_buffer(tape, pointer, distances))
+
+
+def unify(tape: Tape, values: Sequence[Value]) -> tuple[tuple[Buffer, ...], list[Dense | Affine]]:
+    """Express pointers as offsets among the same buffers."""
+    pointers = [value for value in values if isinstance(value, Pointer)]
+    buffers = tuple(dict.fromkeys(buffer for pointer in pointers for buffer in pointer.buffers))
+    starts = {buffer: index * BUFFER_SPACING for index, buffer in enumerate(buffers)}
+    return buffers, [rebased(tape, pointer, [starts[buffer] for buffer in pointer.buffers]) for pointer in pointers]
+
+
+def targets(tape: Tape, pointer: Pointer, mask: Value) -> Iterator[tuple[Buffer, Affine, Value]]:
+    """Each buffer that an access may touch, with its offsets and the mask of the elements that lead there."""
+    if len(pointer.buffers) == 1:
+        yield pointer.buffers[0], as_affine(pointer.offset), mask
+        return
+    choices, mask = _choices(tape, pointer), dense.densify(tape, mask)
+    choices = dense.pointwise(
+        tape, torch.clamp, choices, *(dense.like(choices, n) for n in (0, len(pointer.buffers) - 1))
+    )
+    for index, buffer in enumerate(pointer.buffers):
+        offset = _moved(tape, pointer.offset, dense.like(choices, -index * BUFFER_SPACING))
+        yield (
+            buffer,
+            as_affine(offset),
+            dense.pointwise(tape, torch.bitwise_and, mask, _is_choice(tape, choices, index)),
+        )
