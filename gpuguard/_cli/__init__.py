@@ -10,6 +10,7 @@ from .. import __version__
 
 COMMANDS = {
     "run": "run a script or a module under the guard",
+    "explain": "name the cause of the errors in a log, or describe a code",
 }
 
 

@@ -31,7 +31,7 @@ def as_text(chain: list[BaseException]) -> str:
     return "\n".join(_link_as_text(link) for link in reversed(chain) if _wrapped(link) is None)
 
 
-def is_toolchain_file(path: str) -> bool:
+def _is_toolchain_file(path: str) -> bool:
     return bool(search((*TRITON_FRAMES, *INDUCTOR_FRAMES), fold(path)))
 
 
@@ -51,7 +51,7 @@ def _behind(error: BaseException) -> BaseException | None:
         return None
     handler = context.__traceback__.tb_frame
     *_, (raiser, _) = traceback.walk_tb(error.__traceback__)
-    return context if raiser is handler and is_toolchain_file(handler.f_code.co_filename) else None
+    return context if raiser is handler and _is_toolchain_file(handler.f_code.co_filename) else None
 
 
 def _link_as_text(error: BaseException) -> str:
@@ -74,3 +74,9 @@ def _message(error: BaseException) -> str:
         return str(error)
     except Exception:
         return ""
+
+
+def members(error: BaseException) -> tuple[BaseException, ...]:
+    """The errors in an exception group, which Python 3.10 gets from a backport."""
+    is_group = any(kind.__name__ == "BaseExceptionGroup" for kind in type(error).__mro__)
+    return tuple(getattr(error, "exceptions", ())) if is_group else ()

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from .._errors import GuardError
-from .._machine.gpus import visible_cards
 from . import chains, matcher
-from .catalogue import describe
+from .facts import Facts
+from .ranking import rank_here
 from .record import Diagnosis
 
 
@@ -15,19 +15,53 @@ def classify(error: BaseException, console: str = "") -> Diagnosis | None:
     `console` is what the failed step printed. It can name the reason for a failure, but never makes an error into one.
     """
     chain = chains.links(error)
-    if any(isinstance(link, MemoryError) or not isinstance(link, Exception) for link in chain):
+    if known := _already_diagnosed(chain):
+        return known
+    findings = _findings(chain)
+    if not findings:
         return None
-    for link in chain:
-        if isinstance(link, GuardError):
-            return link.diagnosis
-    text = chains.as_text(chain)
-    reading = matcher.read([text])
-    if reading.shows_mistake or all(finding.sign.needs_facts for finding in reading.findings):
+    facts = Facts()
+    if _first_certain(findings, facts) is None:
         return None
-    if console:
-        reading = matcher.read([text, "\n", console])
-    finding = next(finding for finding in reading.findings if not finding.sign.needs_facts)
-    codes = finding.codes
-    if all(card.arch >= 80 for card in visible_cards()):
-        codes = tuple(code for code in codes if code != "gpu-too-old-for-triton") or codes
-    return describe(codes[0], **finding.evidence)
+    return _first_certain(_findings(chain, console) if console else findings, facts)
+
+
+def diagnose_error(error: BaseException) -> list[Diagnosis]:
+    """Every cause that fits, also those too uncertain to fall back on."""
+    chain = chains.links(error)
+    if known := _already_diagnosed(chain):
+        return [known]
+    found = rank_here(_findings(chain))
+    for member in chains.members(error):
+        found += [new for new in diagnose_error(member) if all(new.code != old.code for old in found)]
+    return found
+
+
+def _already_diagnosed(chain: list[BaseException]) -> Diagnosis | None:
+    guard_errors = (link.diagnosis for link in chain if isinstance(link, GuardError))
+    return None if _is_the_programs_own(chain) else next(guard_errors, None)
+
+
+def _is_the_programs_own(chain: list[BaseException]) -> bool:
+    # Inductor also calls a lack of shared memory OutOfMemoryError.
+    return any(
+        isinstance(link, MemoryError)
+        or not isinstance(link, Exception)
+        or (type(link).__name__ == "OutOfMemoryError" and "out of resource" not in str(link))
+        for link in chain
+    )
+
+
+def _findings(chain: list[BaseException], console: str = "") -> list[matcher.Finding]:
+    if _is_the_programs_own(chain):
+        return []
+    reading = matcher.read([chains.as_text(chain), "\n", console])
+    return [] if reading.shows_mistake else reading.findings
+
+
+def _first_certain(findings: list[matcher.Finding], facts: Facts) -> Diagnosis | None:
+    for finding in findings:
+        diagnoses, is_confirmed = facts.judge(finding)
+        if is_confirmed or not finding.needs_facts:
+            return diagnoses[0]
+    return None

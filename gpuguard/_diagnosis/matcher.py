@@ -2,22 +2,49 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
+from .catalogue import CAUSES
 from .cleaning import flatten
-from .passage import REACH, Passage
-from .phrases import LONGEST_MATCH
-from .signs import Sign, Weight, device, host, libraries, mistakes, triton
+from .evidence import System, gather, system_at
+from .passage import REACH, Passage, quoted_path
+from .phrases import search
+from .signs import (
+    Phrases,
+    Sign,
+    Weight,
+    attention,
+    caches,
+    driver,
+    extensions,
+    host_compilers,
+    mistakes,
+    torch_build,
+    triton_compiler,
+    triton_package,
+)
 
-SIGNS = (*mistakes.SIGNS, *triton.SIGNS, *host.SIGNS, *libraries.SIGNS, *device.SIGNS)
+BLOCK = 1 << 18
+_MARGIN = 3 * REACH  # each block is read with this much of its neighbours
+_JUST_BEFORE = 220
 
-_BLOCK = 1 << 18
-_MARGIN = 2 * REACH + LONGEST_MATCH  # each block is read with this much of its neighbours
+
+def _read_own_message(text: str) -> tuple[str, ...]:
+    code = text.removeprefix("[gpuguard] ").partition(":")[0]
+    return (code,) if code in CAUSES else ()
 
 
-@dataclass(frozen=True)
+_FAMILIES = (triton_compiler, triton_package, caches, host_compilers, attention, torch_build, extensions, driver)
+SIGNS = (
+    *(sign for family in _FAMILIES for sign in family.SIGNS),
+    Sign("", "[gpuguard] {NAME}: ", weight=Weight.WARNING, read=_read_own_message),
+)
+
+
+@dataclass(frozen=True, eq=False)
 class Finding:
     """One failure, and the causes that fit it, most likely first."""
 
@@ -25,7 +52,9 @@ class Finding:
     sign: Sign
     place: int
     weight: Weight
-    evidence: dict[str, str] = field(hash=False)
+    needs_facts: bool
+    evidence: dict[str, str]
+    system: System | None
 
 
 @dataclass(frozen=True)
@@ -37,36 +66,37 @@ class Reading:
 def read(pieces: Iterable[str]) -> Reading:
     """Read a text that comes in pieces of any size."""
     first: dict[tuple[Sign, tuple[str, ...]], Finding] = {}
+    shows_mistake = shows_error = False
     for offset, passage, start, end in _passages(pieces):
+        shows_mistake = shows_mistake or any(passage.haystack.find(mistakes.FAULTS))
+        shows_error = shows_error or any(passage.haystack.find(mistakes.ANY_ERROR))
         for sign, codes, match in _sightings(passage, start, end):
             place = offset + match.start()
             if (sign, codes) not in first or place < first[sign, codes].place:
-                evidence = {name: passage.text[slice(*match.span(name))] for name in match.groupdict()}
-                first[sign, codes] = Finding(codes, sign, place, sign.weight, evidence)
-    shows_mistake = any(not finding.codes for finding in first.values())
-    findings = [finding for finding in first.values() if finding.codes]
-    if shows_mistake or any(finding.weight < Weight.NOTICE for finding in findings):
-        findings = [finding for finding in findings if finding.weight < Weight.NOTICE]
-    return Reading(root_causes(findings), shows_mistake)
+                evidence, system = gather(passage, match), system_at(passage, match.start())
+                first[sign, codes] = Finding(codes, sign, place, sign.weight, sign.needs_facts, evidence, system)
+    findings = [finding for finding in first.values() if finding.weight < Weight.NOTICE]
+    return Reading(_root_causes(findings if findings or shows_error else list(first.values())), shows_mistake)
 
 
-def root_causes(findings: list[Finding]) -> list[Finding]:
-    """Fold each finding that another explains into that one, which inherits its rank and its evidence."""
-    kept = sorted(findings, key=_rank)
-    for finding in reversed(kept.copy()):
-        index = next(
-            index for index, other in enumerate(kept) if other.sign is finding.sign and other.codes == finding.codes
-        )
-        symptom = kept.pop(index)
-        for other_index, cause in enumerate(kept):
-            if _explains(cause, symptom):
-                weight, place = min(_rank(cause), _rank(symptom))
-                evidence = {**symptom.evidence, **cause.evidence}
-                kept[other_index] = replace(cause, weight=weight, place=place, evidence=evidence)
-                break
-        else:
-            kept.insert(index, symptom)
-    return sorted(kept, key=_rank)
+def _root_causes(findings: list[Finding]) -> list[Finding]:
+    """Fold each finding into the gravest one that explains it, which inherits its rank and its evidence."""
+    kept = dict(enumerate(sorted(findings, key=_rank)))
+    for key in sorted(kept, key=lambda key: (len(kept[key].codes), key), reverse=True):  # the vaguest first
+        symptom = kept[key]
+        other = next((other for other in kept if other != key and _explains(kept[other], symptom)), None)
+        if other is not None:
+            cause = kept[other]
+            weight, place = min(_rank(cause), _rank(kept.pop(key)))
+            kept[other] = replace(
+                cause,
+                weight=weight,
+                place=place,
+                needs_facts=cause.needs_facts and symptom.needs_facts,
+                evidence={**symptom.evidence, **cause.evidence},
+                system=cause.system or symptom.system,
+            )
+    return sorted(kept.values(), key=_rank)
 
 
 def _rank(finding: Finding) -> tuple[Weight, int]:
@@ -74,11 +104,9 @@ def _rank(finding: Finding) -> tuple[Weight, int]:
 
 
 def _explains(cause: Finding, symptom: Finding) -> bool:
-    if cause.codes[0] in symptom.sign.explained_by:
-        return True
-    if cause.sign.needs_facts and not symptom.sign.needs_facts:
+    if len(cause.codes) > len(symptom.codes):
         return False
-    return set(cause.codes) <= set(symptom.codes)
+    return cause.codes[0] in symptom.sign.explained_by or set(cause.codes) <= set(symptom.codes)
 
 
 def _sightings(passage: Passage, start: int, end: int) -> Iterator[tuple[Sign, tuple[str, ...], re.Match[str]]]:
@@ -88,16 +116,24 @@ def _sightings(passage: Passage, start: int, end: int) -> Iterator[tuple[Sign, t
             place = match.start()
             if start <= place < end and place not in taken and _fits(sign, passage, place):
                 taken.add(place)
-                yield sign, sign.read(passage.folded[place : place + 2 * REACH]) if sign.read else sign.codes, match
+                if codes := sign.read(passage.folded[place : place + 2 * REACH]) if sign.read else sign.codes:
+                    yield sign, codes, match
 
 
 def _fits(sign: Sign, passage: Passage, place: int) -> bool:
     return (
-        (not sign.near or passage.has_near(sign.near, place))
-        and (not sign.raised_in or passage.was_raised_in(sign.raised_in, place))
+        (not sign.raised_in or _holds(passage.origin(place), sign.raised_in))
+        and (not sign.after or passage.has_near(sign.after, place, _JUST_BEFORE, 0))
+        and (not sign.near or passage.has_near(sign.near, place))
+        and (not sign.about or _holds(quoted_path(passage.folded[place : place + REACH]), sign.about))
         and not (sign.unless and passage.has_near(sign.unless, place))
         and not passage.is_unrun_source(place)
     )
+
+
+@functools.lru_cache(maxsize=1024)
+def _holds(text: str, phrases: Phrases) -> bool:
+    return bool(search(phrases, text))
 
 
 def _passages(pieces: Iterable[str]) -> Iterator[tuple[int, Passage, int, int]]:
@@ -106,7 +142,7 @@ def _passages(pieces: Iterable[str]) -> Iterator[tuple[int, Passage, int, int]]:
     for block in _blocks(pieces):
         if flat := flatten(block):
             text += flat + " "
-        if len(text) >= _BLOCK // 2:
+        if len(text) >= BLOCK // 2:
             end = len(text) - _MARGIN
             yield offset, Passage(text), start, end
             text, offset, start = text[end - _MARGIN :], offset + end - _MARGIN, _MARGIN
@@ -117,10 +153,10 @@ def _blocks(pieces: Iterable[str]) -> Iterator[str]:
     """The text in blocks of bounded size, cut between lines or at least between words."""
     rest = ""
     for piece in pieces:
-        for index in range(0, len(piece), _BLOCK):
-            rest += piece[index : index + _BLOCK]
-            while len(rest) > _BLOCK:
-                cut = rest.rfind("\n", _BLOCK // 2, _BLOCK) + 1 or rest.rfind(" ", _BLOCK // 2, _BLOCK) + 1 or _BLOCK
+        for index in range(0, len(piece), BLOCK):
+            rest += piece[index : index + BLOCK]
+            while len(rest) > BLOCK:
+                cut = rest.rfind("\n", BLOCK // 2, BLOCK) + 1 or rest.rfind(" ", BLOCK // 2, BLOCK) + 1 or BLOCK
                 yield rest[:cut]
                 rest = rest[cut:]
     yield rest

@@ -6,29 +6,42 @@ import bisect
 import functools
 import re
 
-from .phrases import Haystack, fold, search
+from .phrases import Haystack, fold
 
 REACH = 3000  # how far apart, in characters, two parts of one failure may be
+NO_FRAME = "(no frame)"
 _WIDEST_FRAME = 1200  # one frame with its source lines and their prefixes
+_LONGEST_EXCERPT = 2500
 
-# Python's, faulthandler's, IPython's and rich's way to name a frame; and the start of another traceback.
-_FRAME = re.compile(r"\.py(?:\"?, line \d{1,6},?|:\d{1,6},?|) in ([\w<>.]{1,80})|\.py\", line \d|most recent call last")
+# How Python, faulthandler, IPython, Colab and rich name a frame; and the start of another traceback.
+_FRAME = re.compile(
+    r"\.py(?:\"?, line \d{1,6},?|:\d{1,6},?|\]\([^ )]{1,80}\)|) in ([\w<>.]{1,80})"
+    r"|\.py\"?, line \d|most recent call last"
+)
 _PASSES_ERRORS_ON = re.compile(
     r"(?:^|lib|python3\.?\d{1,2}t?(?:\.zip)?|\.\.\.)[\\/]?"
-    r"(?:json|importlib|encodings|ctypes|concurrent|pathlib|os|subprocess|tempfile|shutil|inspect|codecs|getpass|pickle"
-    r"|contextlib|functools|tokenize|linecache|genericpath)(?:[\\/]?(?:futures[\\/]?)?\w{1,20})?\.py$|filelock"
+    r"(?:(?:json|importlib|encodings|ctypes|concurrent[\\/]?futures|pathlib)[\\/]?\w{1,20}"
+    r"|os|pathlib|subprocess|tempfile|shutil|inspect|codecs|getpass|pickle|contextlib|functools|dataclasses|tokenize"
+    r"|linecache|genericpath)\.py$|filelock|gpuguard[\\/]?_(?:guards|repairs|dynamo)"
 )
 # IPython and rich also show the lines round the one that ran, each after its number.
 _UNRUN_SOURCE = re.compile(
-    r"(?<![>?]) \d{1,5} (?:raise [\w.]{1,60}\( ?(?:\d{1,5} )?|assert [^'\"]{1,100}|warnings\.warn\( ?)?[fr]?['\"]$"
+    r"(?<![>?]) \d{1,5} (?:raise [\w.]{1,60}\( ?|assert [^'\"]{1,100}|warnings\.warn\( ?)?[fr]?['\"]$"
 )
-_KERNEL_EXCERPT = re.compile(r"at \d{1,5}:\d{1,4}: ?(?:(?!traceback \(most|compilationerror).){0,2000}? \^ ")
+_KERNEL_EXCERPT = re.compile(r"at \d{1,5}:\d{1,4}:(?!\d)")
+_QUOTED_PATH = re.compile(r"\].{0,160}?: ?['\"]([^'\"]{1,1000})")
+
+
+def quoted_path(text: str) -> str:
+    """The file that the OSError at the start of this text names."""
+    found = _QUOTED_PATH.search(text[:1300], 0)
+    return found[1] if found and found.start() < len("[winerror 12345]") else ""
 
 
 class Passage:
     def __init__(self, text: str) -> None:
         self.text = text
-        self.folded = _KERNEL_EXCERPT.sub(lambda excerpt: "#" * len(excerpt[0]), fold(text))
+        self.folded = _without_kernel_source(fold(text))
         self.haystack = Haystack(self.folded)
         self._places: dict[tuple[str, ...], list[int]] = {}
 
@@ -39,25 +52,36 @@ class Passage:
         return bisect.bisect_left(places, place - before) < bisect.bisect_right(places, place + after)
 
     def is_unrun_source(self, place: int) -> bool:
-        return bool(_UNRUN_SOURCE.search(self.folded, max(place - 140, 0), place))
+        return self.folded[place - 1] in "'\"" and bool(_UNRUN_SOURCE.search(self.folded, max(place - 140, 0), place))
 
-    def was_raised_in(self, phrases: tuple[str, ...], place: int) -> bool:
+    def origin(self, place: int) -> str:
+        """As "path in function": the innermost frame of the traceback that ends here, outside Python's own library."""
         index = bisect.bisect_left(self._origins, (place, ""))
-        if not index:
-            return False
-        last_frame, origin = self._origins[index - 1]
-        return place - last_frame <= _WIDEST_FRAME and bool(search(phrases, origin))
+        last_frame, origin = self._origins[index - 1] if index else (place, NO_FRAME)
+        return origin if place - last_frame <= _WIDEST_FRAME else NO_FRAME
 
     @functools.cached_property
     def _origins(self) -> list[tuple[int, str]]:
-        """For each frame, its place and the innermost frame so far that is not in Python's own library."""
         origins: list[tuple[int, str]] = []
         for frame in _FRAME.finditer(self.folded):
-            origin = ""
+            place, origin = frame.start(), NO_FRAME
             if frame[0].startswith("."):
-                path = re.split('[ "]', self.folded[max(frame.start() - 160, 0) : frame.start()])[-1] + ".py"
+                path = self.folded[max(place - 160, 0) : place].rpartition(" ")[2].rpartition('"')[2] + ".py"
                 origin = f"{path} in {frame[1]}"
-                if origins and frame.start() - origins[-1][0] <= _WIDEST_FRAME and _PASSES_ERRORS_ON.search(path):
-                    origin = origins[-1][1]
-            origins.append((frame.start(), origin))
+                if _PASSES_ERRORS_ON.search(path):
+                    follows = origins and place - origins[-1][0] <= _WIDEST_FRAME
+                    origin = origins[-1][1] if follows else NO_FRAME
+            origins.append((place, origin))
         return origins
+
+
+def _without_kernel_source(folded: str) -> str:
+    """Blank out the user's source, which Triton quotes between `at LINE:COLUMN:` and a caret."""
+    pieces, done = [], 0
+    for excerpt in _KERNEL_EXCERPT.finditer(folded):
+        start = excerpt.end()
+        end = folded.find(" ^ ", start, start + _LONGEST_EXCERPT)
+        if start >= done and end >= 0 and folded.find("most recent call last", start, end) < 0:
+            pieces += [folded[done:start], "#" * (end - start)]
+            done = end
+    return "".join([*pieces, folded[done:]])

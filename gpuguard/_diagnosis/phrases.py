@@ -11,19 +11,23 @@ import itertools
 import re
 from collections.abc import Iterator
 
-LONGEST_MATCH = 1500
-
 _NUMBER = r"\d{1,10}"
 _VERSION = r"\d{1,4}(?:\.\d{1,4}){0,3}(?:[.+]?[a-z][a-z0-9]{0,12}){0,2}"
+_TORCH = r"[12]\.\d{1,2}\.\d(?:\.dev\d{8})?(?:\+\w{1,12})?"
 _NAME = r"[\w.+-]{0,100}[\w+]"
 # A field whose name is in capitals is matched, but is not evidence.
 FIELDS = {
     "N": _NUMBER,
     "NAME": _NAME,
+    "END": r"(?![.+-]?\w)",
+    "HASH": r"[a-z0-9]{32}",
+    "PATH": r"[^ ]{0,400}?",
+    "SUFFIX": r"[\d.t-]{0,5}",
     "arch": r"sm_?\d{2,3}[af]?",
     "needs_arch": r"sm_?\d{2,3}[af]?",
     "capability": r"\d{1,2}(?:\.|, )\d",
     "card": r"[\w ()-]{1,60}?",
+    "built_for": _TORCH,
     "compiler": r"[^ '\"]{1,200}?",
     "cuda": _VERSION,
     "driver_cuda": _NUMBER,
@@ -38,7 +42,7 @@ FIELDS = {
     "python": r"3\.\d{1,2}",
     "required": _NUMBER,
     "status": r"-?\d{1,10}",
-    "symbol": r"\w{1,200}",
+    "torch": _TORCH,
     "wanted": _VERSION,
 }
 
@@ -89,11 +93,12 @@ class Haystack:
 
     def __init__(self, folded: str) -> None:
         self.text = folded
-        self._vocabulary = " ".join(set(folded.translate(_NO_DIGITS).split()))
+        vocabulary = " ".join(set(folded.translate(_NO_DIGITS).split()))
+        self._has_word = functools.cache(vocabulary.__contains__)
 
     def find(self, phrases: tuple[str, ...]) -> Iterator[re.Match[str]]:
         for spelling in _prepare(phrases):
-            if all(word in self._vocabulary for word in spelling.words) and spelling.literal in self.text:
+            if all(map(self._has_word, spelling.words)) and spelling.literal in self.text:
                 yield from spelling.pattern.finditer(self.text)
 
 

@@ -9,6 +9,12 @@ _RIGHT_TORCH = (
 
 CAUSES = (
     Cause(
+        "torch-missing",
+        "torch is not installed.",
+        "gpuguard never installs torch, because the right build depends on the card and the driver.",
+        fix=(_RIGHT_TORCH,),
+    ),
+    Cause(
         "torch-lacks-gpu-arch",
         "This build of torch has no code for the card.",
         "Each wheel holds code for a fixed list of architectures. The RTX 50 series needs torch 2.7 or later for CUDA "

@@ -98,10 +98,10 @@ CAUSES = (
         "Processes collided in a shared compiler cache, or Windows refused to replace a file in it.",
         "Cache files are written under a temporary name and then renamed. On NFS and other network file systems, one "
         "rank can replace a file that another is reading. On Windows a rename fails if the target is open, or, in "
-        "torch 2.5 and 2.6, merely exists.",
+        "older releases of torch, merely exists.",
         "several processes share the cache, and the failure comes and goes",
         linux=("Point TRITON_CACHE_DIR and TORCHINDUCTOR_CACHE_DIR at a local disk, with a folder for each rank.",),
-        windows=("Upgrade to torch 2.7 or later, and give jobs that run at once their own TORCHINDUCTOR_CACHE_DIR.",),
+        windows=("Upgrade torch, delete %TEMP%\\torchinductor_%USERNAME%, and give each job its own cache folder.",),
     ),
     Cause(
         "path-too-long",

@@ -4,41 +4,36 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable
-from dataclasses import dataclass
+
+Phrases = tuple[str, ...]
+Reader = Callable[[str], tuple[str, ...]]
 
 
 class Weight(enum.IntEnum):
     FAILURE = 0
     WARNING = 1  # real trouble, though the job went on
-    NOTICE = 2  # printed by many healthy jobs, so it counts only in a log that shows nothing else
+    NOTICE = 2  # many healthy jobs print it, so it counts only in a log that shows no other trouble
 
 
-@dataclass(frozen=True, eq=False)
 class Sign:
-    """Messages that point to these codes, most likely first. Of two signs that match at one place, the first counts."""
+    """Messages that point to `codes`, most likely first. Of two signs that match at one place, the first counts."""
 
-    codes: tuple[str, ...]
-    messages: tuple[str, ...]
-    near: tuple[str, ...] = ()  # one of these must be close by
-    unless: tuple[str, ...] = ()  # none of these may be
-    raised_in: tuple[str, ...] = ()  # the innermost frame outside Python's own library must be one of these
-    explained_by: tuple[str, ...] = ()  # other causes that it can be a mere consequence of
-    weight: Weight = Weight.FAILURE
-    needs_facts: bool = False  # a user's bug prints it too, so at run time the machine must confirm it
-    read: Callable[[str], tuple[str, ...]] | None = None  # chooses among the codes, given the text from the match on
-
-
-def sign(
-    codes: str,
-    *messages: str,
-    near: tuple[str, ...] = (),
-    unless: tuple[str, ...] = (),
-    raised_in: tuple[str, ...] = (),
-    explained_by: str = "",
-    weight: Weight = Weight.FAILURE,
-    needs_facts: bool = False,
-    read: Callable[[str], tuple[str, ...]] | None = None,
-) -> Sign:
-    """Make a Sign from codes that are separated by spaces."""
-    explanations = tuple(explained_by.split())
-    return Sign(tuple(codes.split()), messages, near, unless, raised_in, explanations, weight, needs_facts, read)
+    def __init__(
+        self,
+        codes: str,
+        *messages: str,
+        near: Phrases = (),  # one of these must be within the same failure
+        unless: Phrases = (),  # none of these may be
+        after: Phrases = (),  # one of these must come just before
+        about: Phrases = (),  # the path that the message quotes must hold one of these
+        raised_in: Phrases = (),  # so must the innermost frame that is not in Python's own library
+        explained_by: str = "",  # further codes that it can be a mere consequence of
+        weight: Weight = Weight.FAILURE,
+        needs_facts: bool = False,  # a user's bug can print it too: no fallback unless the machine confirms it
+        read: Reader | None = None,  # picks the codes from the text that starts at the match
+    ) -> None:
+        self.codes = tuple(codes.split())
+        self.messages = messages
+        self.near, self.unless, self.after, self.about, self.raised_in = near, unless, after, about, raised_in
+        self.explained_by = tuple(explained_by.split())
+        self.weight, self.needs_facts, self.read = weight, needs_facts, read

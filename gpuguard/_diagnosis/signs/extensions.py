@@ -1,0 +1,94 @@
+"""How a compiled extension shows that it was built for another torch or another card."""
+
+from . import Sign, Weight
+from .places import ATTENTION_LIBRARIES, EXTENSIONS
+
+_NO_KERNEL_IMAGE = (
+    "no kernel image is available",
+    "cudaErrorNoKernelImageForDevice",
+    "CUDA_ERROR_NO_BINARY_FOR_GPU",
+    "{CUDA error|failed |cuda runtime error (8) }: invalid device function",
+)
+_MISSING_RUNTIME = "lib{cudart|nvrtc}.so.{cuda}: cannot open shared object file"
+_NOT_LOADED = ("DLL load failed while importing {module}", "[WinError {126|127}]", "undefined symbol: ")
+
+_BUILDS = (
+    Sign(
+        "extension-abi-mismatch",
+        "undefined symbol: _Z{N|NK|NR|TIN|TVN}{2at|3c10|5torch|6caffe2}",
+        "undefined symbol: {aoti_torch_|torch_library_impl|torch_list_|THPVariable|_Z16THPVariable}",
+        "Symbol not found: __Z{N|NK}{2at|3c10|5torch}",
+        "operator {torchvision|torchaudio|xformers}::{name} does not exist",
+        "Could not run '{torchvision|torchaudio|xformers}::{name}' with arguments from the 'CUDA' backend",
+        "No such operator {torchvision|xformers|torchaudio}::{name}",
+        "'_OpNamespace' '{torchvision|torchaudio|xformers|_C|_moe_C|_C_cache_ops}' object has no attribute",
+        "partially initialized module 'torchvision' has no attribute 'extension'",
+        "Couldn't load custom C++ ops",
+        "were compiled with different CUDA {|major }versions",
+        "SM{N} kernel is not available",
+        "lib{torch_cuda_cu|torch_cuda_cpp|c10_cuda|torch_hip|c10_hip}.so: cannot open shared object file",
+        "DLL load failed while importing {_C_flashattention|flash_attn|_fused|_qattn|selective_scan|causal_conv1d}",
+        "DLL load failed while importing {exllama|awq_|_torchaudio|nvdiffrast|custom_rasterizer|fused_}",
+        "xFormers wasn't build with CUDA support",
+        "The detected CUDA version ({found}) mismatches the version that was used to compile PyTorch",
+        unless=("No operator found for",),
+    ),
+    Sign(
+        "extension-abi-mismatch",
+        "xFormers can't load C++/CUDA extensions",
+        "Failed to load image Python extension: {PATH}: undefined symbol",
+        "Skipping import of cpp extensions due to incompatible torch version",
+        "The installed version of bitsandbytes was compiled without GPU support",
+        weight=Weight.WARNING,
+    ),
+    Sign("extension-abi-mismatch cuda-library-conflict", _MISSING_RUNTIME, raised_in=EXTENSIONS),
+    Sign("extension-abi-mismatch cuda-library-conflict", _MISSING_RUNTIME, after=EXTENSIONS),
+    Sign("cuda-library-conflict extension-abi-mismatch", _MISSING_RUNTIME),
+    Sign("extension-abi-mismatch", *_NOT_LOADED, raised_in=(*EXTENSIONS, "torch/_ops.py in load_library")),
+    Sign("extension-abi-mismatch", "undefined symbol: ", after=EXTENSIONS),
+    Sign(
+        "extension-abi-mismatch",
+        "Could not {load this library:|find module} ... /{torchaudio|torchvision|torchtext|xformers}/",
+    ),
+    Sign("extension-abi-mismatch", "version `{GLIBC|GLIBCXX|CXXABI}_{wanted}' not found", raised_in=EXTENSIONS),
+    Sign(
+        "extension-abi-mismatch",
+        "not found (required by {PATH}{flash_attn|xformers|sageattention|bitsandbytes|vllm|mmcv|_cuda.cpython}",
+    ),
+    Sign(
+        "extension-abi-mismatch",
+        "The procedure entry point {PATH}{c10|at|torch}@@",
+        "Not compiled with {GPU|CUDA} support",
+        "implementation for device cuda:{N} not found",
+        near=(*EXTENSIONS, "entry point", "_impl: implementation"),
+    ),
+    Sign("extension-abi-mismatch torch-dll-load-failed", "DLL load failed while importing _C{END}"),
+)
+
+_ARCHITECTURES = (
+    Sign(
+        "extension-lacks-gpu-arch",
+        "error in {name}: {no kernel image is available|invalid device function}",
+        "Error {no kernel image is available for execution on the device|named symbol not found} at line",
+        "CUDA kernel failed : {no kernel image is available|invalid device function}",
+        explained_by="torch-lacks-gpu-arch",
+    ),
+    Sign(
+        "attention-kernel-wrong-arch extension-lacks-gpu-arch torch-lacks-gpu-arch",
+        *_NO_KERNEL_IMAGE,
+        raised_in=ATTENTION_LIBRARIES,
+    ),
+    Sign(
+        "extension-lacks-gpu-arch torch-lacks-gpu-arch attention-kernel-wrong-arch",
+        *_NO_KERNEL_IMAGE,
+        raised_in=EXTENSIONS,
+    ),
+    Sign(
+        "triton-too-old-for-gpu extension-lacks-gpu-arch torch-lacks-gpu-arch",
+        *_NO_KERNEL_IMAGE,
+        after=("Triton Error [CUDA]",),
+    ),
+    Sign("torch-lacks-gpu-arch extension-lacks-gpu-arch attention-kernel-wrong-arch", *_NO_KERNEL_IMAGE),
+)
+
+SIGNS = (*_BUILDS, *_ARCHITECTURES)

@@ -1,0 +1,154 @@
+"""How a missing, damaged or mismatched Triton shows."""
+
+from . import Sign, Weight
+from .places import INDUCTOR_FRAMES, INDUCTOR_WRAPPERS, TRITON_FRAMES
+
+_TORCH_FRAMES = (*INDUCTOR_FRAMES, "torch/utils/_triton.py", "/torch/{PATH}.py in <module>", "xformers/")
+_NOT_IN_THIS_TRITON = (
+    "cannot import name '{name}' from 'triton{'|.}",
+    "No module named 'triton.{module}",
+    "module 'triton{|.compiler|.compiler.compiler|.runtime|.runtime.jit|.runtime.driver}' has no attribute '{name}",
+    "'{KernelMetadata|CompiledKernel|JITFunction|Autotuner|CudaUtils|CudaDriver|ASTSource|AttrsDescriptor}'"
+    "{ object|} has no attribute '{name}",
+)
+_NO_SOURCE = "{could not get source code|source code not available|lineno is out of bounds}"
+_JIT = ("triton/runtime/{jit|interpreter}.py",)
+
+_LOADING = (
+    Sign(
+        "libtriton-load-failed",
+        "DLL load failed while importing libtriton",
+        "libtriton.so: {file too short|invalid ELF header|undefined symbol|cannot open|cannot read|failed to map|ELF}",
+        "not found (required by {PATH}libtriton.so",
+        "does not define module export function (PyInit_libtriton)",
+    ),
+    Sign(
+        "libtriton-load-failed",
+        "{ImportError|OSError}: {PATH}.so",
+        "ImportError: DLL load failed",
+        raised_in=("triton/{PATH}.py in <module>",),
+    ),
+    Sign(
+        "triton-install-conflict",
+        "'triton' is not a package",
+        "partially initialized module 'triton'",
+        "module 'triton' has no attribute '{language|jit|__version__|Config|autotune|cdiv|compiler|runtime|heuristics}"
+        "{END}",
+        "cannot import name '{name}' from 'triton' (unknown location)",
+        "No module named 'triton.{language|runtime|_C|_C.libtriton}'{END}",
+        "{2|3|4} active drivers",
+        "{2|3} compatible backends for target",
+        "Found {0|>1} concrete subclasses of",
+    ),
+    Sign(
+        "triton-install-conflict triton-version-mismatch libtriton-load-failed",
+        "cannot import name '{name}' from 'triton._C.libtriton",
+        "module 'triton._C.libtriton{PATH}' has no attribute",
+        "'triton._C.libtriton' is not a package",
+        "No module named 'triton.{backends.nvidia|backends.amd|_C}{.|'}",
+    ),
+    Sign(
+        "triton-install-conflict triton-version-mismatch",
+        *_NOT_IN_THIS_TRITON,
+        raised_in=("triton/{PATH}.py in {<module>|_discover_backends|_load_module}",),
+    ),
+)
+
+_RELEASES = (
+    Sign(
+        "triton-version-mismatch",
+        "cannot import name '{AttrsDescriptor|triton_key|get_cuda_stream|instance_descriptor|specialize_impl"
+        "|default_cache_dir|default_dump_dir|create_specialize_impl}' from 'triton",
+        "No module named 'triton.{ops|common|third_party}",
+        "'{KernelMetadata|CompiledKernel}'{ object|} has no attribute '{cluster_dims|launch_enter_hook|num_ctas}",
+        "Cannot set attribute 'src' directly",
+        "{ASTSource|AttrsDescriptor|CUDAOptions}.__init__() {got|takes|missing}",
+        "Installed triton version too old",
+    ),
+    Sign(
+        "triton-version-mismatch",
+        *_NOT_IN_THIS_TRITON,
+        "must be called with a dataclass type or instance",
+        raised_in=_TORCH_FRAMES,
+    ),
+    Sign(
+        "triton-version-mismatch",
+        *_NOT_IN_THIS_TRITON,
+        "module 'triton.language{|.core|.math|.extra|.extra.cuda|.extra.libdevice}' has no attribute '{NAME}_",
+        "module 'triton.language' has no attribute '{libdevice|math|extra|cast|fma|rsqrt|exp2|log2|assume|gather|range"
+        "|cumsum|clamp|flip|sort|split|join|permute|interleave|erf|bfloat16|float8e4nv|float8e5|tensor|core|const}'",
+        "module 'triton.language.{math|extra|extra.cuda}' has no attribute '{name}",
+        "{Autotuner|JITFunction}.__init__() {takes|missing}",
+        "{autotune|do_bench|jit}() got an unexpected keyword argument '{name}",
+        "{Signature|Constants} keys must be string",
+        "Keyword argument {num_consumer_groups|num_buffers_warp_spec} was specified but unrecognised",
+        near=("triton", *INDUCTOR_WRAPPERS, "{KernelMetadata|CompiledKernel|JITFunction|Autotuner}"),
+        needs_facts=True,
+    ),
+    Sign(
+        "triton-version-mismatch",
+        "must be called with a dataclass type or instance",
+        near=("AttrsDescriptor", "_inductor/runtime/hints.py", *INDUCTOR_WRAPPERS),
+        needs_facts=True,
+    ),
+    Sign(
+        "triton-version-mismatch cache-corrupt triton-install-conflict",
+        "function takes exactly {N} arguments ({N} given)",
+        "compile() got an unexpected keyword argument '{signature|cc|warm_cache_only|stream|target|options}",
+        raised_in=(*TRITON_FRAMES, *INDUCTOR_FRAMES),
+        needs_facts=True,
+    ),
+    Sign(
+        "triton-version-mismatch",
+        "torch {found} requires {|pytorch-}triton=={wanted} ... but you have {|pytorch-}triton",
+        weight=Weight.WARNING,
+    ),
+)
+
+_ABSENCE = (
+    Sign(
+        "triton-missing",
+        "No module named 'triton'{END}",
+        after=("A matching Triton is not available", "Error caught was"),
+        weight=Weight.NOTICE,
+    ),
+    Sign(
+        "triton-missing",
+        "No module named 'triton'{END}",
+        raised_in=("in {_is_triton_available|is_triton_available}",),
+        weight=Weight.NOTICE,
+    ),
+    Sign(
+        "triton-missing",
+        "A matching Triton is not available",
+        "triton not found; flop counting will not work",
+        weight=Weight.NOTICE,
+    ),
+    Sign(
+        "triton-missing",
+        "Cannot find a working triton installation",
+        "No module named 'triton'{END}",
+        "No matching distribution found for triton{END}",
+        "No matching distribution found for triton{=|>|<}",
+        "Could not find a version that satisfies the requirement triton{END}",
+        "No package metadata was found for triton{END}",
+        "TritonMissing: ",
+        explained_by="libtriton-load-failed triton-install-conflict",
+    ),
+)
+
+_SOURCES = (
+    Sign("kernel-source-unavailable", "@jit functions should be defined in a Python file"),
+    Sign(
+        "kernel-source-unavailable",
+        _NO_SOURCE,
+        "'NoneType' object has no attribute 'start'",
+        "No function definition found for kernel",
+        "got cython_function_or_method",
+        raised_in=_JIT,
+    ),
+    Sign("kernel-source-unavailable", _NO_SOURCE, near=("@triton.{jit|autotune}", *_JIT), needs_facts=True),
+    Sign("kernel-source-unavailable", _NO_SOURCE, after=INDUCTOR_WRAPPERS, needs_facts=True),
+)
+
+SIGNS = (*_LOADING, *_RELEASES, *_ABSENCE, *_SOURCES)
