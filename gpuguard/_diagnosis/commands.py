@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import re
 import shlex
@@ -11,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from .._machine.packages import installed_version
 from .._machine.programs import on_path
 
 Dialect = Literal["posix", "cmd", "powershell"]
@@ -79,7 +79,7 @@ def this_shell() -> Shell:
 
 
 def _is_managed_by_uv() -> bool:
-    if importlib.util.find_spec("pip"):
+    if installed_version("pip"):  # even looking for its module makes setuptools drop its distutils
         return False
     try:
         settings = Path(sys.prefix, "pyvenv.cfg").read_bytes()
