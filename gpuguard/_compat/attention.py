@@ -1,0 +1,55 @@
+"""Which attention kernels work on which card. These are the limits that the libraries themselves do not check."""
+
+from __future__ import annotations
+
+import bisect
+import re
+from collections.abc import Sequence
+
+from .architectures import Target
+
+FIRST_FLASH = 80  # also the first with bfloat16, and with cuDNN's attention
+LAST_FLASH_3 = 90
+
+# CUTLASS attention has one set of kernels for the cards below each of these, and one for the rest.
+_CUTLASS_GENERATIONS = (70, 75, 80)
+
+
+def family(operator: str) -> str:
+    """What an xformers operator shares with its other direction: `fa2F@2.5.7-pt` and `fa2B@2.5.7-pt` are `fa2`."""
+    return re.split(r"[FB](?![a-z])|@", operator)[0]
+
+
+def is_torchs_own(operator: str) -> bool:
+    return operator.endswith("-pt")
+
+
+def cutlass_flaw(targets: Sequence[Target], card: int) -> str:
+    """The host picks a kernel by the card, but its body exists only in code compiled for that generation.
+
+    From another generation's PTX the launch succeeds, prints "FATAL: kernel ... was built for" and writes nothing.
+    """
+    usable = [target for target in targets if target.runs_on(card)]
+    if not usable:
+        return ""
+    loaded = max(usable, key=lambda target: (not target.is_ptx, target.arch))
+    if bisect.bisect(_CUTLASS_GENERATIONS, loaded.arch) == bisect.bisect(_CUTLASS_GENERATIONS, card):
+        return ""
+    return f"was built for sm_{loaded.arch}, and on sm_{card} it would return garbage"
+
+
+def operator_flaw(operator: str, targets: Sequence[Target], card: int) -> str:
+    """Why an xformers operator must not run on this card, or "".
+
+    `targets` are those of the library that holds its kernels; empty means unknown.
+    """
+    kind = family(operator)
+    if kind == "fa3" and card > LAST_FLASH_3:
+        return f"has no kernel beyond sm_{LAST_FLASH_3}, and on sm_{card} it would end the process"
+    if kind in ("fa2", "fa3", "flshatt") and targets:
+        fits = any(target.arch >= FIRST_FLASH and target.runs_on(card) for target in targets)
+    else:
+        fits = not targets or any(target.runs_on(card) for target in targets)
+    if not fits:
+        return f"was not built for sm_{card}"
+    return cutlass_flaw(targets, card) if kind == "cutlass" else ""

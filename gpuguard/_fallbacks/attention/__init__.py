@@ -1,0 +1,1 @@
+"""Attention without the kernel that was asked for: the same values and gradients, in memory linear in the length."""

@@ -1,0 +1,169 @@
+"""The guard on xformers' attention.
+
+It wraps the four private functions behind the public ones, so names that were imported earlier are guarded too.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from .. import _policy
+from .._containment import contained
+from .._dynamo import skip_frame, untraced
+from .._fallbacks.attention import biases, notices
+from .._fallbacks.attention import xformers as fallback
+from .._fallbacks.attention.traceable import is_compiling
+from .._policy import settings
+from . import xformers_faults as faults
+from . import xformers_operators as operators
+from .patches import Patches
+from .xformers_operators import Call, Layer, Plan
+
+LAYERS: dict[Layer, tuple[str, tuple[str, ...]]] = {
+    "autograd": ("_memory_efficient_attention", ("inp", "op")),
+    "forward": ("_memory_efficient_attention_forward", ("inp", "op")),
+    "lse": ("_memory_efficient_attention_forward_requires_grad", ("inp", "op")),
+    "backward": ("_memory_efficient_attention_backward", ("ctx", "inp", "grad", "op")),
+}
+MOST_PLANS = 4096  # each length of a growing cache has its own
+
+_UNPLANNED: Any = object()
+_plans: dict[object, Plan | None] = {}
+
+
+def patch(fmha: ModuleType, patches: Patches) -> None:
+    if not hasattr(fmha, "_fMHA") or fmha._fMHA.__module__ != fmha.__name__:
+        return  # from 0.0.36 this is a facade over mslk, which has a seam of its own
+    for layer, (name, _) in LAYERS.items():
+        patches.wrap(fmha, name, functools.partial(_guard, fmha, layer))
+
+
+def _guard(fmha: ModuleType, layer: Layer, original: Callable[..., Any]) -> Callable[..., Any]:
+    parameters = LAYERS[layer][1]
+    switches = vars(fmha.dispatch)
+
+    @skip_frame
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        call = dict(zip(parameters, args))  # noqa: B905 (older Dynamo cannot trace `strict`)
+        call.update(kwargs)
+        if is_compiling():
+            # Dynamo forbids reading strides in a backward pass, whose operator was judged with the forward one.
+            is_left_alone = "_skip_op_checks" in call or not faults.gpuguard_is_guarded()
+            plan = None if is_left_alone else operators.plan(fmha, layer, call, faults.gpuguard_is_forced())
+            return original(*args, **kwargs) if plan is None else _follow(plan, fmha, layer, original, call)
+
+        # All that xformers' choice of operator depends on. It is spelled out here so that a healthy call enters no
+        # other frame of ours.
+        is_forced = bool(settings.forced or settings.scopes_force) and _policy.is_forced("xformers")
+        try:
+            given = vars(call["inp"]).copy()  # xformers reshapes its inputs in place
+            q, k, v, bias = given["query"], given["key"], given["value"], given["attn_bias"]
+            details: object = None
+            if bias is not None:
+                if queries := getattr(bias, "q_seqinfo", None):
+                    starts, is_even = queries.seqstart_py, queries.min_seqlen == queries.max_seqlen
+                    details = (len(starts) > 2, is_even, starts == bias.k_seqinfo.seqstart_py)
+                elif isinstance(dense := getattr(bias, "_bias", bias), torch.Tensor):
+                    details = (dense.shape, dense.stride(), dense.dtype, dense.device, dense.requires_grad)
+            signature: object = (
+                (layer, call.get("op"), is_forced, "ctx" in call and call["ctx"].lse.shape),
+                (q.shape, k.shape, v.shape, q.stride(), k.stride(), v.stride(), q.dtype, k.dtype, q.device, type(q)),
+                (q.requires_grad or k.requires_grad or v.requires_grad, type(bias), details),
+                (given["p"] != 0, given["scale"] is None, given.get("output_dtype"), given.get("is_partial")),
+                (given.get("deterministic"), torch._C._get_deterministic_algorithms()),
+                switches.get("_USE_FLASH_ATTENTION_3"),
+            )
+            plan = _plans.get(signature, _UNPLANNED)
+        except Exception:  # not tensors, symbolic shapes, or a list for `op`
+            given, signature, plan = {}, None, _UNPLANNED
+        if plan is _UNPLANNED:
+            plan = _make_plan(fmha, layer, call, is_forced, signature)
+        try:
+            if plan is None or not _policy.is_guarded("xformers"):
+                return original(*args, **kwargs)
+            return _follow_untraced(plan, fmha, layer, original, call)
+        except RuntimeError as error:
+            if not (given and _learn(error, fmha, layer, call, plan)):
+                raise
+        vars(call["inp"]).update(given)
+        return guarded(*args, **kwargs)
+
+    # Not functools.wraps: Dynamo would look for the wrapper's globals in the module that it then claims.
+    guarded.__wrapped__ = original  # type: ignore[attr-defined]
+    return guarded
+
+
+@untraced
+def _make_plan(fmha: ModuleType, layer: Layer, call: Call, is_forced: bool, signature: object) -> Plan | None:
+    with contained("xformers", "choosing an operator"):
+        if not operators.is_well_formed(fmha, layer, call):
+            return None  # xformers will say what is wrong
+        plan = operators.plan(fmha, layer, call, is_forced)
+        if signature is not None:
+            if len(_plans) >= MOST_PLANS:
+                _plans.clear()
+            _plans[signature] = plan
+        return plan
+    return None
+
+
+@untraced
+def _learn(error: RuntimeError, fmha: ModuleType, layer: Layer, call: Call, plan: Plan | None) -> bool:
+    """Whether the operator has just shown that it cannot run on this card, in a way that no pre-check foresaw."""
+    with contained("xformers", "judging an error"):
+        if _policy.is_guarded("xformers") and operators.blame(error, fmha, layer, call, plan):
+            _plans.clear()
+            return True
+    return False
+
+
+def _follow(plan: Plan, fmha: ModuleType, layer: Layer, original: Callable[..., Any], call: Call) -> Any:
+    inputs = call["inp"]
+    if plan.obstacle and plan.trouble.flawed is None:
+        return _explain_refusal(plan, original, call)
+    if is_compiling():
+        name = faults.gpuguard_file_notice(plan.remedy, plan.obstacle, *plan.trouble)
+        inputs.query = notices.give_when_run(name, inputs.query)
+    else:
+        operators.check_inputs(layer, inputs)  # the plan may have been made for an earlier, valid call
+        faults.notice_for(plan.remedy, plan.obstacle, *plan.trouble).give()
+    if plan.op is None and not plan.obstacle:
+        return _fall_back(fmha, layer, call)
+    return original(**{**call, "op": plan.op or call.get("op")})
+
+
+_follow_untraced = untraced(_follow)
+
+
+def _explain_refusal(plan: Plan, original: Callable[..., Any], call: Call) -> Any:
+    """xformers has no operator for the call, and raises."""
+    try:
+        return original(**call)
+    except (NotImplementedError, ValueError) as error:
+        if "not supported because" in str(error):
+            notice = faults.notice_for(plan.remedy, plan.obstacle, *plan.trouble)
+            notice.fault.give_up(error, notice.detail)
+        raise
+
+
+def _fall_back(fmha: ModuleType, layer: Layer, call: Call) -> Any:
+    inputs, op = call["inp"], call.get("op")
+    if layer == "autograd":
+        return fallback.attention(inputs)
+    if layer == "forward":
+        with torch.no_grad():
+            return fallback.attention(inputs)
+    if layer == "backward":
+        return fmha.common.Gradients(*fallback.gradients(inputs, call["grad"], call["ctx"].out, call["ctx"].lse))
+    # The log-sum-exp is laid out as the operator that was asked for would do it, or else as FlashAttention does.
+    is_partial = getattr(inputs, "is_partial", False)
+    is_flat = getattr(op or fmha.common.AttentionFwOpBase, "VARLEN_LSE_PACKED", False)
+    is_by_block = biases.is_packed(inputs.attn_bias) and not (is_flat or is_partial)
+    multiple = 32 if op is fmha.cutlass.FwOp and not is_partial else 1
+    out, lse = fallback.attention_with_lse(inputs, "by-block" if is_by_block else "flat", multiple)
+    return out, fmha.common.Context(lse=lse, out=out)

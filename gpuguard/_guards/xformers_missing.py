@@ -1,0 +1,69 @@
+"""Supplies the attention of an xformers that has none, as 0.0.36 has none without mslk."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from .. import _policy
+from .._dynamo import untraced
+from .patches import Patches
+
+FMHA = "xformers.ops.fmha"
+
+
+def patch(ops: ModuleType, patches: Patches) -> None:
+    if "memory_efficient_attention" in vars(ops):
+        return
+    from .._fallbacks.attention import supplied
+
+    modules = {FMHA: _module(FMHA, supplied.FMHA_NAMES, is_package=True)}
+    for name, contents in supplied.SUBMODULES.items():
+        modules[f"{FMHA}.{name}"] = _module(f"{FMHA}.{name}", contents)
+        setattr(modules[FMHA], name, modules[f"{FMHA}.{name}"])
+    for name, module in modules.items():
+        _install(name, module, patches)
+    patches.set(ops, "fmha", modules[FMHA])
+    patches.set(ops, "__getattr__", _supplier(ops.__name__, supplied.OPS_NAMES, vars(ops).get("__getattr__")))
+
+
+def _supplier(module: str, names: dict[str, Any], otherwise: Callable[[str], Any] | None = None) -> Any:
+    """A module's `__getattr__`. Where the mode allows no fallback the names stay missing, so `hasattr` says no."""
+    from .._fallbacks.attention.supplied.functions import missing_attention
+
+    def supply(name: str) -> Any:
+        if name in names and _policy.is_guarded("xformers"):
+            if _policy.mode() != "fallback" and not _policy.is_forced("xformers"):
+                raise missing_attention().refusal(f"{_policy.mode()} mode allows no stand-in for {module}.{name}")
+            return names[name]
+        if otherwise is None:
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        return otherwise(name)
+
+    return untraced(supply)
+
+
+def _module(name: str, contents: dict[str, Any], *, is_package: bool = False) -> ModuleType:
+    module = ModuleType(name, "Supplied by gpuguard, because mslk is missing.")
+    module.__spec__ = ModuleSpec(name, None, is_package=is_package)
+    vars(module).update(__getattr__=_supplier(name, contents), __all__=[n for n in contents if n[0] != "_"])
+    vars(module)["__dir__"] = lambda: [*vars(module), *contents]
+    if is_package:
+        module.__path__ = []
+    return module
+
+
+def _install(name: str, module: ModuleType, patches: Patches) -> None:
+    previous = sys.modules.get(name)
+    sys.modules[name] = module
+
+    def remove() -> None:
+        if sys.modules.get(name) is module:
+            del sys.modules[name]
+            if previous is not None:
+                sys.modules[name] = previous
+
+    patches.on_undo(remove)
