@@ -34,7 +34,17 @@ def add_lane(torch: str, python: str, packages: list[str]) -> None:
         session.install("--group", "test", "--editable", ".", *packages)
         selection = [] if torch == MAIN_LANE else ["-m", "stack"]
         # Without bytecode, each of the many child processes would compile torch's source again.
-        session.run("pytest", "-q", "-n", "auto", *selection, *session.posargs, env={"PYTHONDONTWRITEBYTECODE": None})
+        session.run(
+            "pytest",
+            "-q",
+            "-n",
+            "auto",
+            "--dist",
+            "loadgroup",
+            *selection,
+            *session.posargs,
+            env={"PYTHONDONTWRITEBYTECODE": None},
+        )
 
 
 @nox.session

@@ -5,6 +5,7 @@ Importing this package turns the guards on. It imports no torch, starts no proce
 
 from . import _lifecycle
 from ._diagnosis.api import diagnose
+from ._diagnosis.checks import check
 from ._diagnosis.record import Diagnosis
 from ._errors import GuardError
 from ._events import report
@@ -17,8 +18,10 @@ __version__ = "0.1.0"
 __all__ = [
     "Diagnosis",
     "GuardError",
+    "check",
     "configure",
     "diagnose",
+    "eager",
     "guard",
     "install",
     "register_fallback",

@@ -36,11 +36,12 @@ _said: set[tuple[str, str, Action]] = set()
 
 
 def record(diagnosis: Diagnosis, site: str, action: Action, where: str, detail: str, scope: str | None) -> None:
-    key, saying = (diagnosis.code, site, action, scope), (diagnosis.code, site, action)
+    key = (diagnosis.code, site, action, scope)
+    saying = (diagnosis.code, "" if action == "raised" else site, action)  # one error can pass several guards
     with _lock:
         event = _events.get(key) or _events.setdefault(key, _Event(diagnosis, detail))
         event.count += 1
-        if where not in event.places and len(event.places) < MOST_PLACES:
+        if where and where not in event.places and len(event.places) < MOST_PLACES:
             event.places.append(where)
         if event.count > 1:
             return

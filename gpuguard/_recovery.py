@@ -24,7 +24,7 @@ def fault_behind(error: BaseException, scope: Scope) -> Fault | None:
     if not isinstance(error, Exception) or _policy.mode() == "off":
         return None
     diagnosis = find_cause(error, SITE)
-    return Fault(diagnosis, SITE, scope.name, type(error)) if diagnosis else None
+    return Fault(diagnosis, SITE, "", type(error)) if diagnosis else None
 
 
 @untraced

@@ -44,6 +44,8 @@ def traced_function() -> str:
     if translator is None:
         return "a graph"
     code = translator.f_code
+    if translator.f_globals.get("__name__", "").startswith("torch."):  # the frame that Dynamo puts round a module
+        return type(translator.f_locals.get("fn")).__name__
     return f"{code.co_name} ({code.co_filename}:{code.co_firstlineno})"
 
 

@@ -10,7 +10,9 @@ from .. import __version__
 
 COMMANDS = {
     "run": "run a script or a module under the guard",
+    "doctor": "foresee what will work on this machine, and print the fixes",
     "explain": "name the cause of the errors in a log, or describe a code",
+    "report": "merge report files, and show which machines run slow",
 }
 
 

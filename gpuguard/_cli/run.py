@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import os
 import runpy
 import sys
@@ -27,6 +28,8 @@ def main(arguments: argparse.Namespace) -> int:
     if not getattr(sys.flags, "safe_path", False):
         sys.path[0] = os.getcwd() if arguments.module else os.path.dirname(os.path.realpath(target))
     if arguments.module:
+        if target.startswith(".") or importlib.util.find_spec(target.partition(".")[0]) is None:
+            arguments.usage_error(f"no module named {target!r}")
         runpy.run_module(target, run_name="__main__", alter_sys=True)
     else:
         runpy.run_path(target, run_name="__main__")

@@ -1,0 +1,74 @@
+import pytest
+
+import gpuguard
+from gpuguard import _policy
+from gpuguard._guards.patches import Patches
+
+SHOW_SETTINGS = "import gpuguard; s = gpuguard._policy.settings; print(s.mode, sorted(s.disabled), sorted(s.forced))"
+
+
+def test_values_are_read_as_people_type_them(machine):
+    typed = {"GPUGUARD_MODE": ' "Strict" ', "GPUGUARD_DISABLE": '"Triton, SDPA," ', "GPUGUARD_FORCE": ""}
+    assert machine(env=typed).python("-c", SHOW_SETTINGS).output.strip() == "strict ['sdpa', 'triton'] []"
+
+
+@pytest.mark.parametrize(
+    ("variable", "valid"), [("GPUGUARD_MODE", "fallback, repair, strict, off"), ("GPUGUARD_FORCE", "compile, triton")]
+)
+def test_any_other_value_is_an_error_that_lists_the_valid_ones(machine, variable, valid):
+    outcome = machine(env={variable: "on"}).python("-c", "import gpuguard", check=False)
+    assert f"{variable}: 'on' is not one of {valid}" in outcome.output
+
+
+def test_a_bad_argument_to_configure_changes_nothing():
+    with pytest.raises(ValueError, match="disable: 'cuda'"):
+        gpuguard.configure(mode="strict", disable=["cuda"])
+    assert _policy.mode() == "fallback"
+
+
+def test_the_import_is_inert(machine):
+    script = """
+import sys
+seen = []
+sys.addaudithook(lambda event, args: event in ("subprocess.Popen", "os.fork") and seen.append(event))
+import gpuguard
+print(seen, [name for name in ("torch", "triton", "xformers", "pynvml", "rich") if name in sys.modules])
+"""
+    assert machine().python("-c", script).output.strip() == "[] []"
+
+
+@pytest.mark.stack
+def test_patches_come_and_go_whichever_is_imported_first(machine):
+    script = """
+import torch
+def seams():
+    return torch.compile, torch._TorchCompileInductorWrapper.__call__
+before = seams()
+import gpuguard
+guarded = lambda: [now is not then for now, then in zip(seams(), before)]
+assert guarded() == [True, True]
+gpuguard.install()
+gpuguard.uninstall()
+assert guarded() == [False, False]
+gpuguard.install()
+assert guarded() == [True, True]
+gpuguard.configure(disable="compile")
+assert guarded() == [False, False]
+gpuguard.configure(disable="", mode="off")
+assert guarded() == [False, False]
+assert not torch.cuda.is_initialized()
+"""
+    assert machine().python("-c", script).is_silent
+
+
+def test_undoing_a_patch_leaves_a_later_one_by_another_library():
+    class Library:
+        def greet(self):
+            return "hello"
+
+    patches = Patches()
+    patches.wrap(Library, "greet", lambda original: lambda self: original(self))
+    ours = Library.greet
+    Library.greet = lambda self: ours(self) + "!"
+    patches.undo()
+    assert Library().greet() == "hello!"

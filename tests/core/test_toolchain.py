@@ -1,0 +1,159 @@
+"""The rules, held against what real ptxas and Triton releases do."""
+
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuguard._compat import toolkits
+from gpuguard._compat.architectures import Target, covers, parse_targets
+from gpuguard._compat.toolkits import Release
+from gpuguard._diagnosis.checks.toolchain import check_toolchain, read_toolchain
+from gpuguard._machine import programs, ptxas
+from gpuguard._machine.gpus import Driver
+from gpuguard._machine.packages import package_folder
+from gpuguard._machine.triton_install import read_triton
+from gpuguard._repairs.toolchain import choose_route
+from tests.support import overlays
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux builds")
+
+
+@pytest.mark.parametrize(
+    ("built", "runs", "fails"),
+    [
+        ("sm_86", [86, 89], [80, 87, 90]),
+        ("sm_60", [60, 61], [62, 70]),
+        ("compute_80", [80, 87, 120], [75]),
+        ("sm_90a", [90], [100]),
+        ("compute_120a", [120], [121]),
+        ("sm_100f", [100, 103, 107], [101, 110, 120]),
+        ("compute_120f", [120, 121], [130]),
+        ("sm_101", [101, 110], [103]),
+        ("7.5;8.0+PTX 9.0a", [75, 86, 120], [70]),
+        ("gfx90a", [], [90]),
+    ],
+)
+def test_which_code_runs_on_which_card(built, runs, fails):
+    assert [card for card in runs + fails if covers(parse_targets(built), card)] == runs
+
+
+@on_linux
+@pytest.mark.parametrize("target", [Target(89, "", True), Target(90, "a", True), Target(100, "a", True)], ids=str)
+def test_the_ptx_rule_agrees_with_ptxas(target, tmp_path):
+    source = tmp_path / "empty.ptx"
+    source.write_text(f".version 8.7\n.target sm_{target.arch}{target.suffix}\n.address_size 64\n.entry k() {{ ret; }}")
+    for card in (86, 90, 100, 120):
+        name = f"sm_{card}{'a' if card >= 90 else ''}"
+        done = subprocess.run(
+            [overlays.ptxas("12.8"), "-arch", name, source, "-o", tmp_path / "k"], capture_output=True
+        )
+        assert (done.returncode == 0) == target.runs_on(card), done.stderr
+
+
+@on_linux
+@pytest.mark.parametrize("cuda", ["12.1", "12.6", "12.8"])
+def test_the_table_agrees_with_ptxas(cuda):
+    found = ptxas.inspect_ptxas(overlays.ptxas(cuda))
+    assert (str(found.cuda), found.newest_ptx) == (cuda, toolkits.newest_ptx(found.cuda))
+    for arch in (35, 61, 75, 89, 90, 100, 103, 120, 121):
+        is_listed = toolkits.first_toolkit(arch) <= found.cuda <= (toolkits.last_toolkit(arch) or found.cuda)
+        assert (arch in found.architectures) == is_listed
+
+
+@on_linux
+@pytest.mark.parametrize(
+    ("triton", "cuda", "arch", "code"),
+    [
+        ("3.1.0", "12.1", 86, None),
+        ("3.1.0", "12.6", 86, "ptx-version-too-new"),
+        ("3.2.0", "12.6", 61, None),
+        ("3.2.0", "12.8", 89, "toolkit-newer-than-triton"),
+        ("3.2.0", "12.8", 120, "triton-too-old-for-gpu"),
+        ("3.4.0", "12.6", 120, "ptxas-too-old-for-gpu"),
+        ("3.4.0", "12.8", 120, None),
+        ("3.4.0", "12.8", 37, "gpu-too-old-for-triton"),
+        ("3.4.0", None, 86, "ptxas-missing"),
+    ],
+)
+def test_each_mismatch_is_named(triton, cuda, arch, code):
+    install = read_triton(overlays.overlay(f"triton=={triton}") / "triton")
+    diagnosis = check_toolchain(read_toolchain(install, arch, [overlays.ptxas(cuda)] if cuda else []))
+    assert (diagnosis and diagnosis.code) == code
+
+
+@on_linux
+@given(
+    arch=st.sampled_from([61, 75, 86, 89, 90, 100, 120, 121]),
+    knows=st.booleans(),
+    driver=st.sampled_from([Release(11, 4), Release(12, 2), Release(12, 8), Release(13, 9)]),
+    others=st.lists(st.sampled_from(["12.1", "12.6", "12.8"]), unique=True),
+)
+def test_every_route_can_be_followed_by_the_card_and_the_driver(arch, knows, driver, others):
+    chain = read_toolchain(read_triton(package_folder("triton")), arch, [])
+    chain = replace(chain, driver=Driver("", driver), triton_knows_card=knows or arch <= 90)
+    route = choose_route(chain, [ptxas.inspect_ptxas(overlays.ptxas(cuda)) for cuda in others])
+    if route is None:
+        assert toolkits.first_toolkit(arch if chain.triton_knows_card else 89) > driver
+        return
+    assert Target(route.ptx_arch, "a" if route.ptx_arch >= 90 else "", is_ptx=True).runs_on(arch)
+    assert route.ptx_version >= toolkits.first_ptx(route.ptx_arch)
+    if route.ptxas:
+        assert arch in route.ptxas.architectures
+        assert route.ptxas.cuda.major <= driver.major
+    else:
+        assert route.ptx_version <= toolkits.newest_ptx_for_driver(driver)
+
+
+@on_linux
+@pytest.mark.parametrize(
+    ("body", "code"),
+    [
+        ("exec sleep 60", "ptxas-missing"),
+        ('[ "$1" = probe.ptx ] && exec sleep 60; exec {real} "$@"', "ptxas-failed"),
+        ('[ "$1" = probe.ptx ] && kill -SEGV $$; exec {real} "$@"', "ptxas-failed"),
+    ],
+    ids=["hangs at once", "hangs on input", "crashes on input"],
+)
+def test_a_ptxas_that_hangs_or_crashes_is_routed_round(body, code, tmp_path, monkeypatch):
+    broken = tmp_path / "ptxas"
+    broken.write_text("#!/bin/sh\n" + body.format(real=overlays.ptxas("12.8")))
+    broken.chmod(0o755)
+    good = ptxas.inspect_ptxas(overlays.ptxas("12.8"))
+    monkeypatch.setenv("TRITON_PTXAS_PATH", str(broken))
+    with monkeypatch.context() as patch:
+        patch.setattr(ptxas, "ANSWER_SECONDS", 2)
+        chain = read_toolchain(read_triton(package_folder("triton")), 86)
+    assert check_toolchain(chain).code == code
+    assert choose_route(chain, [good]).ptxas == good
+
+
+@on_linux
+def test_no_program_is_taken_from_the_working_directory(tmp_path, monkeypatch):
+    for planted in (tmp_path / "ptxas", tmp_path / "bin" / "ptxas"):
+        planted.parent.mkdir(exist_ok=True)
+        planted.write_text(f"#!/bin/sh\n: > {tmp_path}/ran")
+        planted.chmod(0o755)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", ":.")
+    monkeypatch.setenv("CUDA_HOME", ".")
+    assert programs.on_path("ptxas") is None
+    assert list(ptxas.other_assemblers())
+    assert not Path("ran").exists()
+
+
+def test_cards_are_read_without_starting_cuda(machine):
+    script = """
+import os
+from gpuguard._machine.gpus import read_gpus, visible_cards
+print(read_gpus().driver.cuda, *read_gpus().cards)
+for setting in ("1,0", "", "0,7,1", "GPU-00000000-0000-0000-0000-000000000002"):
+    os.environ["CUDA_VISIBLE_DEVICES"] = setting
+    print([card.arch for card in visible_cards()])
+"""
+    lines = machine(gpu="p40 t4", driver="551.61").python("-c", script).output.splitlines()
+    assert lines == ["12.4 Tesla P40 (sm_61) Tesla T4 (sm_75)", "[75, 61]", "[]", "[61]", "[75]"]

@@ -1,0 +1,22 @@
+"""One test for each scenario of tests/jobs, with all of a group run in a single process."""
+
+import functools
+
+import pytest
+
+
+def scenario_tests(module, names, **description):
+    """Return a test function. The scenarios run once, together, on a machine of this description."""
+
+    @functools.cache
+    def run_all(machine):
+        return machine(**description).run("scenarios:run", module, names, check=False)
+
+    @pytest.mark.xdist_group(f"{module}-{names[0]}")
+    @pytest.mark.parametrize("scenario", names)
+    def test(machine, scenario):
+        outcome = run_all(machine)
+        if outcome.status or outcome.value[scenario]:
+            pytest.fail(outcome.output if outcome.status else outcome.value[scenario], pytrace=False)
+
+    return test
