@@ -52,8 +52,11 @@ def _encoding(start: bytes) -> str:
         if start.startswith(magic):
             raise NotTextError(f"it is a {kind} archive: unpack it first")
     encoding = next((encoding for mark, encoding in _MARKS.items() if start.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and (wide := _WIDE_ASCII.search(start)) and not _NARROW_ASCII.search(start):
-        encoding = "utf-16-be" if wide.start() % 2 else "utf-16-le"
+    if encoding == "utf-8" and (wide := _WIDE_ASCII.search(start)):
+        if _NARROW_ASCII.search(start):
+            start = start[: wide.start()]  # read as 8 bits, UTF-16's Cyrillic would look binary
+        else:
+            encoding = "utf-16-be" if wide.start() % 2 else "utf-16-le"
     text = start.decode(encoding, "replace").replace("\0", "")
     if len(_NEVER_IN_TEXT.findall(text)) > 2 + len(text) // 25:
         raise NotTextError("it is a binary file, not a log")

@@ -7,6 +7,7 @@ from . import chains, matcher
 from .facts import Facts
 from .ranking import rank_here
 from .record import Diagnosis
+from .signs import Weight
 
 
 def classify(error: BaseException, console: str = "") -> Diagnosis | None:
@@ -56,7 +57,11 @@ def _findings(chain: list[BaseException], console: str = "") -> list[matcher.Fin
     if _is_the_programs_own(chain):
         return []
     reading = matcher.read([chains.as_text(chain), "\n", console])
-    return [] if reading.shows_mistake else reading.findings
+    if reading.shows_mistake:
+        return []
+    # A warning that an error merely quotes, as in a child process's output, is not why it was raised.
+    is_a_warning = isinstance(chain[-1], Warning)
+    return [finding for finding in reading.findings if is_a_warning or finding.weight == Weight.FAILURE]
 
 
 def _first_certain(findings: list[matcher.Finding], facts: Facts) -> Diagnosis | None:

@@ -33,13 +33,14 @@ _JUST_BEFORE = 220
 
 
 def _read_own_message(text: str) -> tuple[str, ...]:
-    code = text.removeprefix("[gpuguard] ").partition(":")[0]
+    code = text.partition("[gpuguard] ")[2].partition(":")[0]
     return (code,) if code in CAUSES else ()
 
 
 _FAMILIES = (triton_compiler, triton_package, caches, host_compilers, attention, torch_build, extensions, driver)
 SIGNS = (
     *(sign for family in _FAMILIES for sign in family.SIGNS),
+    Sign("", "GuardError: [gpuguard] {NAME}: ", read=_read_own_message),
     Sign("", "[gpuguard] {NAME}: ", weight=Weight.WARNING, read=_read_own_message),
 )
 
@@ -71,9 +72,11 @@ def read(pieces: Iterable[str]) -> Reading:
         shows_mistake = shows_mistake or any(passage.haystack.find(mistakes.FAULTS))
         shows_error = shows_error or any(passage.haystack.find(mistakes.ANY_ERROR))
         for sign, codes, match in _sightings(passage, start, end):
-            place = offset + match.start()
-            if (sign, codes) not in first or place < first[sign, codes].place:
+            place, known = offset + match.start(), first.get((sign, codes))
+            if known is None or place < known.place:
                 evidence, system = gather(passage, match), system_at(passage, match.start())
+                if known and known.place - place < REACH:  # another of the sign's messages, from the same failure
+                    evidence |= known.evidence
                 first[sign, codes] = Finding(codes, sign, place, sign.weight, sign.needs_facts, evidence, system)
     findings = [finding for finding in first.values() if finding.weight < Weight.NOTICE]
     return Reading(_root_causes(findings if findings or shows_error else list(first.values())), shows_mistake)
@@ -104,9 +107,16 @@ def _rank(finding: Finding) -> tuple[Weight, int]:
 
 
 def _explains(cause: Finding, symptom: Finding) -> bool:
-    if len(cause.codes) > len(symptom.codes):
-        return False
-    return cause.codes[0] in symptom.sign.explained_by or set(cause.codes) <= set(symptom.codes)
+    if _says_why(cause, symptom) or _says_why(symptom, cause):
+        return _says_why(cause, symptom)
+    is_named = cause.codes[0] in symptom.sign.explained_by and len(cause.codes) <= len(symptom.codes)
+    return is_named or set(cause.codes) <= set(symptom.codes)
+
+
+def _says_why(cause: Finding, symptom: Finding) -> bool:
+    """A failure with a reason of its own explains a catch-all, even where that reason leaves several causes open."""
+    has_reason = cause.weight == Weight.FAILURE and not cause.sign.explained_by
+    return has_reason and cause.codes[0] in symptom.sign.explained_by
 
 
 def _sightings(passage: Passage, start: int, end: int) -> Iterator[tuple[Sign, tuple[str, ...], re.Match[str]]]:

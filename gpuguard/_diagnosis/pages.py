@@ -8,18 +8,43 @@ from .catalogue import CAUSES, FAMILIES, fix_for
 from .causes import Cause
 from .commands import Shell
 from .matcher import SIGNS
-from .phrases import spellings
+from .phrases import abridged, spellings
 from .signs import Sign
 
 _SYSTEMS = {"Linux": Shell("posix"), "Windows": Shell("cmd")}
 _PROGRAMS = ("python -m ", "export ", "set ", "unset ", "apt-get ", "conda ", "reg add ")
 _FIELD = re.compile(r"\{(\w+)\}")
-_PLACEHOLDERS = {"END": "", "SUFFIX": "", "N": "N", "PATH": "...", "NAME": "..."}
+_PLACEHOLDERS = {"END": "", "MARK": "'", "SUFFIX": "", "N": "N", "PATH": "...", "NAME": "..."}
+_MOST_SPELLINGS = 6
+# These are matched by their number alone, whatever the system's language, but people search for the words.
+_IN_ENGLISH = {
+    "[Errno 2]": "[Errno 2] No such file or directory",
+    "[Errno 13]": "[Errno 13] Permission denied",
+    "[Errno 16]": "[Errno 16] Device or resource busy",
+    "[Errno 20]": "[Errno 20] Not a directory",
+    "[Errno 28]": "[Errno 28] No space left on device",
+    "[Errno 30]": "[Errno 30] Read-only file system",
+    "[Errno 36]": "[Errno 36] File name too long",
+    "[Errno 39]": "[Errno 39] Directory not empty",
+    "[Errno 122]": "[Errno 122] Disk quota exceeded",
+    "[WinError 2]": "[WinError 2] The system cannot find the file specified",
+    "[WinError 5]": "[WinError 5] Access is denied",
+    "[WinError 32]": "[WinError 32] The process cannot access the file",
+    "[WinError 126]": "[WinError 126] The specified module could not be found",
+    "[WinError 127]": "[WinError 127] The specified procedure could not be found",
+    "[WinError 183]": "[WinError 183] Cannot create a file when that file already exists",
+    "[WinError 206]": "[WinError 206] The filename or extension is too long",
+    "[WinError 1114]": "[WinError 1114] A dynamic link library (DLL) initialization routine failed",
+    "C1083: ... ": "C1083: Cannot open include file: '",
+    "LNK1104: ... ": "LNK1104: cannot open file '",
+    "LNK1181: ... ": "LNK1181: cannot open input file '",
+}
 _INTRODUCTION = """\
 # Diagnoses
 
 Every code that gpuguard reports. Search this page for the words of your error, or let [`gpuguard explain`](explain.md)
-do it. `gpuguard explain CODE` prints one section. In the messages, `<name>` and `...` stand for the parts that vary.
+do it. `gpuguard explain CODE` prints one section. In the messages, `<name>` and `...` stand for parts that vary,
+and `(a | b)` for a choice. A message that several causes print is listed under the likeliest.
 
 This page is generated from the catalogue: `python -m tests.diagnosis.write_docs`.
 """
@@ -41,20 +66,36 @@ def page(cause: Cause) -> str:
     if len(set(fixes.values())) == 1:
         fixes = {"Linux and Windows": fixes["Linux"]}
     for system, fix in fixes.items():
-        parts.append(f"**Fix on {system}.** {_steps(fix)}".replace("** \n", "**\n").rstrip())
-    signs = [sign for sign in SIGNS if cause.code in sign.codes]
+        parts.append(f"**Fix on {system}.** {_steps(fix)}".replace(" \n", "\n").rstrip())
+    signs = [sign for sign in SIGNS if cause.code in (sign.codes if sign.read else sign.codes[:1])]
     for title, chosen in (
         ("Messages", [sign for sign in signs if not _is_generic(sign)]),
         ("Messages that count only where the log shows this toolchain", [sign for sign in signs if _is_generic(sign)]),
     ):
         if messages := dict.fromkeys(text for sign in chosen for text in printed_forms(sign)):
             parts.append(f"**{title}.**\n\n```text\n" + "\n".join(messages) + "\n```")
+    if names := _evidence_names(signs):
+        parts.insert(2, f"**Evidence from its messages:** {', '.join(names)}.")
     return "\n\n".join(parts) + "\n"
 
 
 def printed_forms(sign: Sign) -> list[str]:
-    texts = (text for message in sign.messages for text in spellings(message))
-    return [_FIELD.sub(lambda field: _PLACEHOLDERS.get(field[1], f"<{field[1]}>"), text).strip() for text in texts]
+    forms = []
+    for message in sign.messages:
+        texts = spellings(message)
+        forms += texts if len(texts) <= _MOST_SPELLINGS else [texts[0], abridged(message)]
+    return [_readable(text) for text in forms]
+
+
+def _readable(text: str) -> str:
+    for number, words in _IN_ENGLISH.items():
+        text = text.replace(number, words)
+    return _FIELD.sub(lambda field: _PLACEHOLDERS.get(field[1], f"<{field[1]}>"), text).strip()
+
+
+def _evidence_names(signs: list[Sign]) -> list[str]:
+    names = {name for sign in signs for message in sign.messages for name in _FIELD.findall(message)}
+    return [f"`{name}`" for name in sorted(names) if name.islower()]
 
 
 def _is_generic(sign: Sign) -> bool:
@@ -63,4 +104,4 @@ def _is_generic(sign: Sign) -> bool:
 
 def _steps(fix: str) -> str:
     lines = (f"\n\n```\n{line}\n```\n\n" if line.startswith(_PROGRAMS) else f"{line} " for line in fix.splitlines())
-    return "".join(lines).replace("```\n\n\n\n```\n", "").replace(" \n", "\n")
+    return "".join(lines).replace("```\n\n\n\n```\n", "")

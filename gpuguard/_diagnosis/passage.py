@@ -18,15 +18,18 @@ _FRAME = re.compile(
     r"\.py(?:\"?, line \d{1,6},?|:\d{1,6},?|\]\([^ )]{1,80}\)|) in ([\w<>.]{1,80})"
     r"|\.py\"?, line \d|most recent call last"
 )
+# Python's own library, torch's dispatch and our patches only pass an error on.
 _PASSES_ERRORS_ON = re.compile(
     r"(?:^|lib|python3\.?\d{1,2}t?(?:\.zip)?|\.\.\.)[\\/]?"
     r"(?:(?:json|importlib|encodings|ctypes|concurrent[\\/]?futures|pathlib)[\\/]?\w{1,20}"
     r"|os|pathlib|subprocess|tempfile|shutil|inspect|codecs|getpass|pickle|contextlib|functools|dataclasses|tokenize"
-    r"|linecache|genericpath)\.py$|filelock|gpuguard[\\/]?_(?:guards|repairs|dynamo)"
+    r"|linecache|genericpath)\.py in "
+    r"|torch[\\/]?(?:_ops\.py in (?:__)?call|_library[\\/]?custom_ops|package[\\/]?package_importer)"
+    r"|filelock|gpuguard[\\/]?_(?:guards|repairs|dynamo)"
 )
 # IPython and rich also show the lines round the one that ran, each after its number.
 _UNRUN_SOURCE = re.compile(
-    r"(?<![>?]) \d{1,5} (?:raise [\w.]{1,60}\( ?|assert [^'\"]{1,100}|warnings\.warn\( ?)?[fr]?['\"]$"
+    r"(?<!->)(?<!\?) \d{1,5} (?:raise [\w.]{1,60}\( ?|assert [^'\"]{1,100}|warnings\.warn\( ?)?[fr]?['\"]$"
 )
 _KERNEL_EXCERPT = re.compile(r"at \d{1,5}:\d{1,4}:(?!\d)")
 _QUOTED_PATH = re.compile(r"\].{0,160}?: ?['\"]([^'\"]{1,1000})")
@@ -55,7 +58,7 @@ class Passage:
         return self.folded[place - 1] in "'\"" and bool(_UNRUN_SOURCE.search(self.folded, max(place - 140, 0), place))
 
     def origin(self, place: int) -> str:
-        """As "path in function": the innermost frame of the traceback that ends here, outside Python's own library."""
+        """As "path in function": the innermost frame of the traceback that ends here, of those that can be at fault."""
         index = bisect.bisect_left(self._origins, (place, ""))
         last_frame, origin = self._origins[index - 1] if index else (place, NO_FRAME)
         return origin if place - last_frame <= _WIDEST_FRAME else NO_FRAME
@@ -68,7 +71,7 @@ class Passage:
             if frame[0].startswith("."):
                 path = self.folded[max(place - 160, 0) : place].rpartition(" ")[2].rpartition('"')[2] + ".py"
                 origin = f"{path} in {frame[1]}"
-                if _PASSES_ERRORS_ON.search(path):
+                if _PASSES_ERRORS_ON.search(origin):
                     follows = origins and place - origins[-1][0] <= _WIDEST_FRAME
                     origin = origins[-1][1] if follows else NO_FRAME
             origins.append((place, origin))

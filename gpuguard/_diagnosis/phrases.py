@@ -21,6 +21,7 @@ FIELDS = {
     "NAME": _NAME,
     "END": r"(?![.+-]?\w)",
     "HASH": r"[a-z0-9]{32}",
+    "MARK": r".{0,3}?",  # a closing quote, in a code page that was read as another
     "PATH": r"[^ ]{0,400}?",
     "SUFFIX": r"[\d.t-]{0,5}",
     "arch": r"sm_?\d{2,3}[af]?",
@@ -28,7 +29,7 @@ FIELDS = {
     "capability": r"\d{1,2}(?:\.|, )\d",
     "card": r"[\w ()-]{1,60}?",
     "built_for": _TORCH,
-    "compiler": r"[^ '\"]{1,200}?",
+    "compiler": r"[^'\"]{1,200}?",
     "cuda": _VERSION,
     "driver_cuda": _NUMBER,
     "dtype": _NAME,
@@ -48,7 +49,8 @@ FIELDS = {
 
 _CHOICE = re.compile(r"\{([^{}]*\|[^{}]*)\}")
 _SPECIAL = re.compile(r"(\{\w+\}| \.\.\. |['\"]|/|: (?!\.\.\. ))")
-_PATTERNS = {" ... ": r".{0,400}?", "'": "['\"]?", '"': "['\"]?", "/": r"[\\/]?", ": ": ": ?"}
+_QUOTE = r"(?:['\"]|\?{0,2})"  # a translated tool's own quotes are folded to a question mark for each byte
+_PATTERNS = {" ... ": r".{0,400}?", "'": _QUOTE, '"': _QUOTE, "/": r"[\\/]?", ": ": ": ?"}
 _NO_DIGITS = str.maketrans("", "", "0123456789")
 
 
@@ -57,6 +59,11 @@ def spellings(phrase: str) -> list[str]:
     parts = _CHOICE.split(phrase)
     options = [part.split("|") if index % 2 else [part] for index, part in enumerate(parts)]
     return ["".join(choice) for choice in itertools.product(*options)]
+
+
+def abridged(phrase: str) -> str:
+    """The phrase once, with its choices in brackets."""
+    return _CHOICE.sub(lambda choice: f"({' | '.join(filter(None, choice[1].split('|')))})", phrase)
 
 
 def fold(text: str) -> str:

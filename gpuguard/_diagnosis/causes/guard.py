@@ -19,6 +19,16 @@ CAUSES = (
         severity="info",
     ),
     Cause(
+        "probe-failed",
+        "One of the doctor's probes failed, for a reason that gpuguard does not know.",
+        "Each probe tries one feature in a process of its own. This one crashed, gave wrong values or ran out of "
+        "time; the diagnosis holds its last output.",
+        fix=(
+            "If the machine is only slow or busy, raise `--timeout`. Otherwise do not rely on that feature here, and "
+            "report the output to the library that the probe names.",
+        ),
+    ),
+    Cause(
         "kernel-not-executable",
         "A Triton kernel cannot be compiled here, and cannot be run as torch operations either.",
         "The kernel uses something that the executor cannot reproduce exactly, such as inline assembly. It is "

@@ -10,11 +10,14 @@ CAUSES = (
         "ptx-version-too-new",
         "Triton writes a PTX version that its ptxas cannot read.",
         "Triton works out the PTX version from the CUDA version of ptxas. Up to 3.1 it counts one too high from CUDA "
-        "12.6 on. The card and the driver play no part, and going back to an older toolkit only hides the fault.",
+        "12.6 on. The card and the driver play no part, and going back to an older toolkit only hides the fault. "
+        "Under `import gpuguard`, Triton writes the version that ptxas reads.",
         "the two PTX versions in ptxas's message differ",
-        linux=("Let Triton use the ptxas that it bundles:", "unset TRITON_PTXAS_PATH"),
+        linux=(
+            "Upgrade to torch 2.6 and Triton 3.2, or let Triton use the ptxas that it bundles:",
+            "unset TRITON_PTXAS_PATH",
+        ),
         windows=("Install a Triton that bundles its ptxas. For torch 2.6:", "{pip install -U triton-windows<3.3}"),
-        fix=("Or put `import gpuguard` first in the script: it makes Triton write the version that ptxas reads.",),
     ),
     Cause(
         "ptxas-too-old-for-gpu",
@@ -47,6 +50,14 @@ CAUSES = (
         ),
     ),
     Cause(
+        "ptxas-variable-ignored",
+        "A variable names a ptxas, but this Triton reads another variable.",
+        "The name depends on Triton's release, the system and the card: TRITON_PTXAS_PATH, "
+        "TRITON_PTXAS_BLACKWELL_PATH, or in some releases of triton-windows TRITON_PTXAS.EXE_PATH.",
+        fix=("Set the variable that `gpuguard doctor` names.",),
+        severity="warning",
+    ),
+    Cause(
         "ptxas-failed",
         "ptxas failed, and its reason is not in the error.",
         "Triton often leaves the words of ptxas on the console and reports only its exit status. 255 and 4294967295 "
@@ -63,6 +74,7 @@ CAUSES = (
         "Triton rejects the CUDA version of its ptxas, because that is newer than it knows.",
         "The message asks for CUDA 10.0 or higher, but the toolkit is too new, not too old. Triton 3.2 knows CUDA up "
         "to 12.6, and releases up to 3.4 do not know CUDA 13.",
+        "Triton's ptxas comes from a CUDA release that is newer than this Triton",
         linux=("Let Triton use the ptxas that it bundles:", "unset TRITON_PTXAS_PATH"),
         windows=("Install the newest post-release of your triton-windows, and remove TRITON_PTXAS_PATH if it is set.",),
         fix=("If the card needs the new toolkit, upgrade torch and Triton together.",),

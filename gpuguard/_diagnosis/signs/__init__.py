@@ -26,7 +26,7 @@ class Sign:
         unless: Phrases = (),  # none of these may be
         after: Phrases = (),  # one of these must come just before
         about: Phrases = (),  # the path that the message quotes must hold one of these
-        raised_in: Phrases = (),  # so must the innermost frame that is not in Python's own library
+        raised_in: Phrases = (),  # so must the frame that raised it (see `Passage.origin`)
         explained_by: str = "",  # further codes that it can be a mere consequence of
         weight: Weight = Weight.FAILURE,
         needs_facts: bool = False,  # a user's bug can print it too: no fallback unless the machine confirms it

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ..passage import quoted_path
+from ..passage import NO_FRAME, quoted_path
 from . import Reader, Sign
 from .places import CACHE_FOLDERS, INDUCTOR_FRAMES, INDUCTOR_WRAPPERS, TOOLCHAIN, TRITON_FRAMES
 
@@ -76,6 +76,7 @@ SIGNS = (
     *_file_errors("cache-race", "[Errno {16|17|26|39|116}]", "[WinError {32|145|183}]"),
     Sign("cache-race", "Stale file handle", raised_in=_CACHE_CODE),
     Sign("cache-race", "Stale file handle", after=(*_LAUNCHERS, *INDUCTOR_WRAPPERS)),
+    Sign("cache-race", "Stale file handle", near=_CACHE_CODE, needs_facts=True),
     *_file_errors(
         "path-too-long cache-race cache-corrupt cache-unusable", "[Errno 2]", "[WinError 3]", read=_read_missing_file
     ),
@@ -86,7 +87,13 @@ SIGNS = (
         unless=("libcuda.so",),
     ),
     Sign("cache-corrupt", *_DAMAGED_DATA, raised_in=_CACHE_CODE),
-    Sign("cache-corrupt", *_DAMAGED_DATA, after=INDUCTOR_WRAPPERS, needs_facts=True),
+    Sign(
+        "cache-corrupt",
+        *_DAMAGED_DATA,
+        after=INDUCTOR_WRAPPERS,
+        raised_in=(NO_FRAME, "/{torch|triton}/"),
+        needs_facts=True,
+    ),
     Sign("cache-corrupt", "codec can't decode", after=("'utf-{8|16|32}",), raised_in=_JSON_READERS),
     Sign(
         "cache-corrupt locale-encoding",

@@ -5,10 +5,11 @@ from .places import ATTENTION_LIBRARIES, EXTENSIONS
 
 _NO_KERNEL_IMAGE = (
     "no kernel image is available",
-    "cudaErrorNoKernelImageForDevice",
+    "cudaError{NoKernelImageForDevice|InvalidDeviceFunction}",
     "CUDA_ERROR_NO_BINARY_FOR_GPU",
     "{CUDA error|failed |cuda runtime error (8) }: invalid device function",
 )
+_WHOSE_KERNEL = "torch-lacks-gpu-arch extension-lacks-gpu-arch"
 _MISSING_RUNTIME = "lib{cudart|nvrtc}.so.{cuda}: cannot open shared object file"
 _NOT_LOADED = ("DLL load failed while importing {module}", "[WinError {126|127}]", "undefined symbol: ")
 
@@ -24,6 +25,8 @@ _BUILDS = (
         "'_OpNamespace' '{torchvision|torchaudio|xformers|_C|_moe_C|_C_cache_ops}' object has no attribute",
         "partially initialized module 'torchvision' has no attribute 'extension'",
         "Couldn't load custom C++ ops",
+        "Failed to load custom C++ ops",
+        "_cuda.cpython{PATH}.so: undefined symbol",
         "were compiled with different CUDA {|major }versions",
         "SM{N} kernel is not available",
         "lib{torch_cuda_cu|torch_cuda_cpp|c10_cuda|torch_hip|c10_hip}.so: cannot open shared object file",
@@ -76,19 +79,33 @@ _ARCHITECTURES = (
     Sign(
         "attention-kernel-wrong-arch extension-lacks-gpu-arch torch-lacks-gpu-arch",
         *_NO_KERNEL_IMAGE,
+        explained_by=_WHOSE_KERNEL,
         raised_in=ATTENTION_LIBRARIES,
     ),
     Sign(
         "extension-lacks-gpu-arch torch-lacks-gpu-arch attention-kernel-wrong-arch",
         *_NO_KERNEL_IMAGE,
+        explained_by=_WHOSE_KERNEL,
         raised_in=EXTENSIONS,
+    ),
+    Sign(
+        "extension-lacks-gpu-arch torch-lacks-gpu-arch attention-kernel-wrong-arch",
+        *_NO_KERNEL_IMAGE,
+        explained_by=_WHOSE_KERNEL,
+        near=("{/csrc/|ggml|cupy|onnxruntime|_cuda.fwd|_cuda.forward}",),
+        unless=("torch/csrc",),
     ),
     Sign(
         "triton-too-old-for-gpu extension-lacks-gpu-arch torch-lacks-gpu-arch",
         *_NO_KERNEL_IMAGE,
+        explained_by=_WHOSE_KERNEL,
         after=("Triton Error [CUDA]",),
     ),
-    Sign("torch-lacks-gpu-arch extension-lacks-gpu-arch attention-kernel-wrong-arch", *_NO_KERNEL_IMAGE),
+    Sign(
+        "torch-lacks-gpu-arch extension-lacks-gpu-arch attention-kernel-wrong-arch",
+        *_NO_KERNEL_IMAGE,
+        explained_by=_WHOSE_KERNEL,
+    ),
 )
 
 SIGNS = (*_BUILDS, *_ARCHITECTURES)

@@ -45,6 +45,7 @@ _MISSING = (
         "LNK{1104|1181}: ... python3{SUFFIX}.lib",
         "library 'python3{SUFFIX}' not found",
         "cannot find -lpython3",
+        "tcc: error: undefined symbol '{Py|_Py}",
         unless=_OTHER_BUILDS,
     ),
     Sign("python-headers-missing", "Failed to find Python libs", "Can't find Python.h in", weight=Weight.WARNING),
@@ -70,18 +71,19 @@ _MISSING = (
         "Failed to open libcuda.so",
         near=GENERATED_CODE,
     ),
-    Sign("host-compile-failed libcuda-not-found", f"cuda.h{_ABSENT}", near=GENERATED_CODE),
+    Sign("libcuda-not-found host-compile-failed", f"cuda.h{_ABSENT}", near=GENERATED_CODE),
 )
 
 _MSVC = (
     Sign(
         "msvc-broken",
-        f"C1083: ... {_MSVC_HEADERS}': No such file",
+        f"C1083: ... {_MSVC_HEADERS}{{MARK}}: No such file",
         f"LNK{{1104|1181}}: ... {_MSVC_LIBRARIES}",
         "{C1034|LNK1112|LNK4272}: ",
         f"{{corecrt|vcruntime|crtdefs}}.h{_ABSENT}",
-        near=GENERATED_CODE,
+        unless=_OTHER_BUILDS,
     ),
+    Sign("msvc-broken", "LNK1181: ... .obj", near=GENERATED_CODE),
     Sign(
         "msvc-broken host-compile-failed",
         "{LNK1104|LNK1181|LNK1158|C1083}: ",
@@ -150,7 +152,12 @@ _PLATFORM = (
         _WRONG_CODE_PAGE,
         raised_in=(*TRITON_FRAMES, *INDUCTOR_FRAMES, "torch/utils/cpp_extension.py"),
     ),
-    Sign("locale-encoding cache-corrupt", _WRONG_CODE_PAGE, after=INDUCTOR_WRAPPERS, needs_facts=True),
+    Sign(
+        "locale-encoding cache-corrupt",
+        _WRONG_CODE_PAGE,
+        after=(*INDUCTOR_WRAPPERS, "InternalTorchDynamoError"),
+        needs_facts=True,
+    ),
     Sign("locale-encoding", _WRONG_CODE_PAGE, raised_in=("torch/{_dynamo|fx|_functorch}/",), needs_facts=True),
     Sign("locale-encoding", _WRONG_CODE_PAGE, after=("Error checking compiler version",), weight=Weight.WARNING),
     Sign(
@@ -160,6 +167,7 @@ _PLATFORM = (
         "torch.compile is not supported on {Python|Windows}",
         "Python {python}+ not yet supported for torch.compile",
         "Dynamo is not supported on Python",
+        "Windows is not currently supported, torch.compile() will do nothing",
     ),
     Sign(
         "windows-launcher-overflow",

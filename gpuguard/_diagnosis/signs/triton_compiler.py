@@ -1,7 +1,7 @@
 """What Triton's compiler, LLVM and ptxas print."""
 
 from ..passage import NO_FRAME
-from . import Sign
+from . import Sign, Weight
 from .places import INDUCTOR_FRAMES, PTXAS_CODE, TRITON_FRAMES
 
 _BLACKWELL = ("{sm_|cuda:|capability=}{100|103|110|120|121}", "RTX {5050|5060|5070|5080|5090}")
@@ -51,14 +51,27 @@ _PTXAS = (
     Sign(
         "ptxas-missing",
         "Cannot find {ptxas|cuobjdump|nvdisasm}",
+        "No such file or directory: 'ptxas'",
         "{ptxas|ptxas.exe|ptxas-blackwell|cuobjdump|cuobjdump.exe|nvdisasm|nvdisasm.exe}', '--version']",
         "ptxas{|.exe}: {not found|command not found|Permission denied|cannot execute|No such file}",
     ),
     Sign("ptxas-missing", "[Errno {2|8|13}]", about=("bin/{ptxas|cuobjdump|nvdisasm}",)),
-    Sign("ptxas-missing", "[WinError {2|5|193|216|225|740|1260|4551}]", "[Errno 8]", raised_in=PTXAS_CODE),
+    Sign(
+        "ptxas-missing",
+        "[WinError {2|5|193|216|225|740|1260|4551}]",
+        "[Errno 8]",
+        "os.PathLike object, not NoneType",
+        raised_in=PTXAS_CODE,
+    ),
 )
 
 _CARDS = (
+    Sign("gpu-too-old-for-triton", "'sm_{20|21|30|32|35|37}' is not a recognized processor for this target"),
+    Sign(
+        "toolkit-newer-than-triton ptx-version-too-new",
+        "'+ptx{N}' is not a recognized feature for this target",
+        weight=Weight.NOTICE,
+    ),
     Sign(
         "triton-too-old-for-gpu",
         "'{arch}' is not a recognized processor for this target",
@@ -103,6 +116,11 @@ _CARDS = (
         "Argument rematerialization not implemented",
         "num_ctas > 1 requires NVIDIA SM90+",
     ),
+    # From 3.3 Triton multiplies matrices below sm_80 without tensor cores, and that way takes no integers.
+    Sign(
+        "gpu-too-old-for-triton dtype-unsupported-on-gpu triton-codegen-crash",
+        "'{tt.fp_to_fp|arith.extf}' op operand #0 must be floating-point",
+    ),
     Sign(
         "dtype-unsupported-on-gpu gpu-too-old-for-triton triton-codegen-crash",
         "Unsupported conversion from {bf16|f8E4M3FN|f8E4M3FNUZ|f8E5M2} to",
@@ -123,6 +141,11 @@ _CARDS = (
         "dtype-unsupported-on-gpu gpu-too-old-for-triton triton-codegen-crash",
         _MISSING_TABLE_ENTRY,
         raised_in=(NO_FRAME,),
+        needs_facts=True,
+    ),
+    Sign(
+        "shared-memory-exceeded",
+        "No valid triton configs. Report a fatal compilation error",
         needs_facts=True,
     ),
     Sign(
@@ -152,6 +175,8 @@ _CRASHES = (
         "/lib/{Dialect|Conversion|Analysis|Tools}/ ... : Assertion ",
         "Assertion failed: ... /lib/{Dialect|Conversion|Analysis|Tools}/",
         "mma -> mma layout conversion",
+        "error: '{ttg|ttng|triton_gpu|llvm|nvvm|nvgpu}.{NAME}' op ",
+        "error: operand #{N} does not dominate this use",
         "failed to legalize operation '{tt|triton_gpu|ttg|ttng|triton_nvidia_gpu}.",
         "UNREACHABLE executed at ... /lib/{Dialect|Conversion|Analysis|Tools}/",
         explained_by=_WRONG_CARD,
@@ -159,8 +184,7 @@ _CRASHES = (
     Sign(
         "triton-codegen-crash",
         "LLVM ERROR: ",
-        near=("{triton|mlir|nvvm|nvptx|layout|shared memory|mma}",),
-        unless=("LLVM ERROR: {out of memory|pthread_create}",),
+        unless=("LLVM ERROR: {out of memory|pthread_create|Symbol not found|inconsistency}", "{numba|llvmlite|rustc}"),
         explained_by=f"{_WRONG_CARD} ptxas-too-old-for-gpu",
     ),
     Sign(
@@ -175,6 +199,7 @@ _CRASHES = (
         "`ptxas` failed with error code {status}",
         "{ptxas|ptxas.exe|ptxas-blackwell}', '{-lineinfo|-v|--gpu-name} ... returned non-zero exit status {status}",
         "Internal Triton PTX codegen error",
+        "ptxas {-lineinfo|-v} ... returned non-zero exit status {status}",
         "Ptx assembly aborted due to errors",
         "to confirm that this is a bug in `ptxas`",
         "`ptxas` raised SIGSEGV",

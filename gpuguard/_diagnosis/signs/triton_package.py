@@ -34,7 +34,7 @@ _LOADING = (
         "partially initialized module 'triton'",
         "module 'triton' has no attribute '{language|jit|__version__|Config|autotune|cdiv|compiler|runtime|heuristics}"
         "{END}",
-        "cannot import name '{name}' from 'triton' (unknown location)",
+        "cannot import name '{name}' from 'triton{PATH}' (unknown location)",
         "No module named 'triton.{language|runtime|_C|_C.libtriton}'{END}",
         "{2|3|4} active drivers",
         "{2|3} compatible backends for target",
@@ -64,6 +64,7 @@ _RELEASES = (
         "Cannot set attribute 'src' directly",
         "{ASTSource|AttrsDescriptor|CUDAOptions}.__init__() {got|takes|missing}",
         "Installed triton version too old",
+        "JITFunction._set_src() takes",
     ),
     Sign(
         "triton-version-mismatch",
@@ -74,9 +75,11 @@ _RELEASES = (
     Sign(
         "triton-version-mismatch",
         *_NOT_IN_THIS_TRITON,
-        "module 'triton.language{|.core|.math|.extra|.extra.cuda|.extra.libdevice}' has no attribute '{NAME}_",
+        "module 'triton.language{|.core}' has no attribute '{make_block_ptr|make_tensor_descriptor|constexpr_function"
+        "|_experimental|dot_scaled|static_range|static_assert|inline_asm_elementwise|associative_scan|target_info"
+        "|tensor_descriptor|async_task|_aggregate}",
         "module 'triton.language' has no attribute '{libdevice|math|extra|cast|fma|rsqrt|exp2|log2|assume|gather|range"
-        "|cumsum|clamp|flip|sort|split|join|permute|interleave|erf|bfloat16|float8e4nv|float8e5|tensor|core|const}'",
+        "|cumsum|clamp|flip|sort|split|join|permute|interleave|erf|bfloat16|float8e4nv|float8e5|tensor|core|const}'{END}",
         "module 'triton.language.{math|extra|extra.cuda}' has no attribute '{name}",
         "{Autotuner|JITFunction}.__init__() {takes|missing}",
         "{autotune|do_bench|jit}() got an unexpected keyword argument '{name}",
@@ -88,7 +91,12 @@ _RELEASES = (
     Sign(
         "triton-version-mismatch",
         "must be called with a dataclass type or instance",
-        near=("AttrsDescriptor", "_inductor/runtime/hints.py", *INDUCTOR_WRAPPERS),
+        near=("{AttrsDescriptor|attr_desc_fields}", "_inductor/runtime/hints.py", *INDUCTOR_WRAPPERS),
+        needs_facts=True,
+    ),
+    Sign(
+        "triton-version-mismatch",
+        "dot() got an unexpected keyword argument '{trans_a|trans_b|input_precision|allow_tf32}",
         needs_facts=True,
     ),
     Sign(
@@ -132,6 +140,8 @@ _ABSENCE = (
         "No matching distribution found for triton{=|>|<}",
         "Could not find a version that satisfies the requirement triton{END}",
         "No package metadata was found for triton{END}",
+        "Distribution `triton=={PATH} ... can't be installed",
+        "packages that were not found in your environment: triton{END}",
         "TritonMissing: ",
         explained_by="libtriton-load-failed triton-install-conflict",
     ),

@@ -1,0 +1,208 @@
+"""Logs written for these tests, with the words that the tools' sources print. The labels are model-labelled."""
+
+LINUX = "/srv/jobs/env/lib/python3.11/site-packages"
+WINDOWS = r"D:\tools\render\Lib\site-packages"
+WINDOWS_CACHE = r"C:\\Users\\a\\AppData\\Local\\Temp\\torchinductor_a\\triton\\0"
+KEY = "QWERTY234567" * 4
+
+
+def trace(root, frames, message):
+    """A traceback through these "file:function" frames, under a site-packages folder or at an absolute path."""
+    separator = "\\" if root == WINDOWS else "/"
+    lines = ["Traceback (most recent call last):", '  File "train.py", line 31, in <module>', "    main()"]
+    for frame in frames.split():
+        path, function = frame.split(":")
+        path = path if path.startswith("/") else separator.join([root, *path.split("/")])
+        lines += [f'  File "{path}", line 72, in {function}', "    result = step(state)", "             ^^^^^^^^^^^"]
+    return "\n".join([*lines, message]) + "\n"
+
+
+def rejections(dtype, flash, cutlass):
+    return trace(
+        LINUX,
+        "xformers/ops/fmha/dispatch.py:_run_priority_list",
+        "NotImplementedError: No operator found for `memory_efficient_attention_forward` with inputs:\n"
+        f"     query       : shape=(3, 50, 4, 32) (torch.{dtype})\n"
+        f"`fa2F@2.7.4` is not supported because:\n    {flash}\n"
+        f"`cutlassF-pt` is not supported because:\n    {cutlass}",
+    )
+
+
+ASSEMBLING = "triton/backends/nvidia/compiler.py:make_cubin"
+BUILDING = "triton/runtime/build.py:_build /usr/lib/python3.11/subprocess.py:check_call"
+CACHING = "triton/runtime/cache.py:put"
+JSON = "/usr/lib/python3.11/json/__init__.py:loads /usr/lib/python3.11/json/decoder.py:raw_decode"
+PTXAS_FAILED = trace(LINUX, ASSEMBLING, "RuntimeError: `ptxas` failed with error code 255")
+GCC_FAILED = trace(
+    LINUX,
+    BUILDING,
+    "subprocess.CalledProcessError: Command '['/opt/bin/gcc', '/tmp/tmpab12/main.c', '-O3', '-shared']' returned "
+    "non-zero exit status 1.",
+)
+NO_IMAGE = "RuntimeError: CUDA error: no kernel image is available for execution on the device"
+TOO_OLD = "requires device with capability > (8, 0) but your GPU has capability (7, 0) (too old)"
+TOO_NEW = "requires device with capability <= (9, 0) but your GPU has capability (10, 0) (too new)"
+
+# The code that must come first, and logs that show it.
+FAILURES = {
+    "ptx-version-too-new": [
+        "ptxas k.ptx, line 5; fatal   : Unsupported .version 8.8; current version is '8.7'\n" + PTXAS_FAILED,
+    ],
+    "ptxas-too-old-for-gpu": [PTXAS_FAILED + "ptxas fatal   : Value 'sm_103a' is not defined for option 'gpu-name'"],
+    "ptxas-missing": [
+        trace(LINUX, "triton/knobs.py:transform", "RuntimeError: Cannot find ptxas"),
+        trace(LINUX, ASSEMBLING, f"PermissionError: [Errno 13] Permission denied: '{LINUX}/triton/bin/ptxas'"),
+    ],
+    "ptxas-failed": [PTXAS_FAILED],
+    "toolkit-newer-than-triton": ["RuntimeError: Triton only support CUDA 10.0 or higher, but got CUDA version: 13.1"],
+    "triton-too-old-for-gpu": [
+        "'sm_121' is not a recognized processor for this target (ignoring processor)\n"
+        "ptxas fatal   : Value 'sm_121' is not defined for option 'gpu-name'\n" + PTXAS_FAILED,
+    ],
+    "gpu-too-old-for-triton": [
+        "GPUTooOldForTriton: Found Quadro P620 which is too old to be supported by the triton GPU compiler",
+        "ptxas k.ptx, line 90; error   : Feature 'ldmatrix' requires .target sm_75 or higher\n" + PTXAS_FAILED,
+        "LLVM ERROR: Failed to compute parent layout for slice layout.",
+    ],
+    "triton-codegen-crash": [
+        "python3: /build/lib/Dialect/TritonGPU/IR/Dialect.cpp:88: int rank(): Assertion `rank > 0' failed.\nAborted",
+    ],
+    "dtype-unsupported-on-gpu": [
+        "ptxas k.ptx, line 40; error   : Feature 'cvt with .f32.bf16' requires .target sm_80 or higher\n"
+        + PTXAS_FAILED,
+        rejections("bfloat16", TOO_OLD, "bf16 is only supported on A100+ GPUs"),
+        "RuntimeError: Current CUDA Device does not support bfloat16. Please switch dtype to float16.",
+    ],
+    "shared-memory-exceeded": [
+        "OutOfResources: out of resource: shared memory, Required: 131072, Hardware limit: 101376."
+    ],
+    "triton-missing": [trace(WINDOWS, "fla/ops/chunk.py:<module>", "ModuleNotFoundError: No module named 'triton'")],
+    "triton-install-conflict": [
+        trace(
+            LINUX, "triton/backends/__init__.py:<module>", "ImportError: cannot import name 'Lang' from 'triton.ops'"
+        ),
+        "ImportError: cannot import name 'Config' from 'triton' (unknown location)",
+    ],
+    "libtriton-load-failed": [
+        "ImportError: DLL load failed while importing libtriton: Не найден указанный модуль.",  # noqa: RUF001
+        f"ImportError: /lib/libstdc++.so.6: version `GLIBCXX_3.4.30' not found (required by {LINUX}/_C/libtriton.so)",
+    ],
+    "triton-version-mismatch": [
+        trace(LINUX, "torch/_inductor/codecache.py:get_system", "ImportError: cannot import name 'x' from 'triton.y'"),
+        "AttributeError: module 'triton.language' has no attribute 'make_tensor_descriptor'",
+    ],
+    "kernel-source-unavailable": ["ValueError: @jit functions should be defined in a Python file"],
+    "no-compiler": [
+        trace(
+            WINDOWS,
+            "triton/runtime/build.py:_build",
+            "FileNotFoundError: [WinError 2] 指定されたファイルが見つかりません。",
+        ),
+    ],
+    "msvc-broken": [
+        'cuda_utils.c\nLINK : fatal error LNK1104: Datei "LIBCMT.lib" kann nicht geöffnet werden.',
+        "CppCompileError: C++ compile error\n"
+        "k.h(3): fatal error C1083: 无法打开包括文件: “omp.h”: No such file or directory",
+    ],
+    "python-headers-missing": [
+        "/tmp/tmpab12/main.c:4:10: fatal error: Python.h: No such file or directory\n" + GCC_FAILED
+    ],
+    "libcuda-not-found": ["/opt/bin/ld: cannot find -lcuda: No such file or directory\n" + GCC_FAILED],
+    "host-compile-failed": [GCC_FAILED],
+    "cache-corrupt": [
+        trace(LINUX, f"triton/runtime/cache.py:get_group {JSON}", "json.decoder.JSONDecodeError: Extra data: line 1"),
+    ],
+    "cache-unusable": [trace(LINUX, CACHING, "OSError: [Errno 122] Disk quota exceeded")],
+    "cache-race": [
+        trace(LINUX, CACHING, f"FileNotFoundError: [Errno 2] No such file or directory: '/nfs/c/{KEY}/k.ttir'"),
+        f"PermissionError: [WinError 5] 拒绝访问。: '{WINDOWS_CACHE}\\\\tmp.1' -> '{WINDOWS_CACHE}\\\\{KEY}'",
+    ],
+    "path-too-long": [
+        f"FileNotFoundError: [Errno 2] No such file or directory: "
+        f"'{WINDOWS_CACHE}\\\\{KEY}\\\\triton_{'add_' * 40}.ptx'",
+    ],
+    "locale-encoding": [
+        trace(
+            WINDOWS,
+            "torch/_inductor/kernel/mm_common.py:load_template",
+            "UnicodeDecodeError: 'cp932' codec can't decode byte 0x94 in position 8: illegal multibyte sequence",
+        ),
+    ],
+    "compile-unsupported-platform": ["RuntimeError: torch.compile is not supported on Python 3.14+"],
+    "windows-launcher-overflow": [
+        trace(
+            WINDOWS,
+            "torch/_inductor/runtime/static_triton_launcher.py:run",
+            "OverflowError: Python int too large to convert to C long",
+        ),
+    ],
+    "attention-kernel-wrong-arch": [
+        rejections("float32", "dtype=torch.float32 (supported: {torch.float16})", TOO_NEW),
+        trace(LINUX, "sageattention/core.py:sageattn", NO_IMAGE),
+    ],
+    "attention-inputs-unsupported": [
+        rejections("float64", TOO_OLD, "dtype=torch.float64 (supported: {torch.float32})"),
+        "RuntimeError: attn_bias is not correctly aligned (strideM). attn_bias.stride(2) = 77",
+    ],
+    "xformers-dependency": ["ImportError: Requires Flash-Attention version >=2.7.1,<=2.8.2 but got 2.8.3."],
+    "extension-abi-mismatch": [
+        f"OSError: {LINUX}/torchaudio/lib/libtorchaudio.so: undefined symbol: _ZNK5torch8autograd4Node4nameEv",
+        trace(WINDOWS, "torchaudio/_extension/utils.py:_load_lib", "OSError: [WinError 127] Процедура не найдена"),
+    ],
+    "extension-lacks-gpu-arch": [
+        trace(LINUX, "pytorch3d/ops/knn.py:forward torch/_ops.py:__call__", NO_IMAGE),
+        "error in roi_pool_forward: no kernel image is available for execution on the device",
+    ],
+    "torch-lacks-gpu-arch": [
+        "UserWarning: Found GPU0 Tesla V100 which is of compute capability (CC) 7.0.\n" + trace(LINUX, "", NO_IMAGE),
+    ],
+    "cpu-only-torch": [
+        trace(WINDOWS, "torch/cuda/__init__.py:_lazy_init", "AssertionError: Torch not compiled with CUDA enabled")
+    ],
+    "torch-dll-load-failed": [
+        trace(WINDOWS, "torch/__init__.py:<module>", "ImportError: DLL load failed while importing _C: Module absent."),
+        f"ImportError: {LINUX}/torch/lib/libtorch_cpu.so: undefined symbol: iJIT_NotifyEvent",
+    ],
+    "cuda-library-conflict": [
+        trace(
+            LINUX,
+            "torch/__init__.py:<module>",
+            "ImportError: libcusparseLt.so.0: cannot open shared object file: No such file or directory",
+        ),
+    ],
+    "driver-too-old": ["RuntimeError: CUDA error: the provided PTX was compiled with an unsupported toolchain."],
+    "driver-library-mismatch": ["Error 803: system has unsupported display driver / cuda driver combination"],
+    "driver-unavailable": ["NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver."],
+    "device-not-visible": [
+        "RuntimeError: Attempting to deserialize object on CUDA device 3 but torch.cuda.device_count() is 2.",
+    ],
+}
+CASES = [(code, log) for code, logs in FAILURES.items() for log in logs]
+
+# The program's own bugs, and errors from outside this toolchain.
+OTHER_ERRORS = [
+    trace(LINUX, "torch/nn/modules/linear.py:forward", "torch.OutOfMemoryError: CUDA out of memory."),
+    trace(LINUX, "triton/backends/nvidia/driver.py:__call__", "RuntimeError: Triton Error [CUDA]: misaligned address"),
+    trace(LINUX, f"datasets/load.py:read {JSON}", "json.decoder.JSONDecodeError: Expecting value: line 1 column 1"),
+    trace(
+        LINUX,
+        "/tmp/torchinductor_a/ab/cab.py:call /srv/jobs/ops.py:lookup",
+        "FileNotFoundError: [Errno 2] No such file or directory: 'table.npy'",
+    ),
+    trace(WINDOWS, "torch/serialization.py:save", r"PermissionError: [WinError 5] Access is denied: 'D:\\runs\\a.pt'"),
+    trace(WINDOWS, "numpy/random/api.py:seed", "OverflowError: Python int too large to convert to C long"),
+    trace(WINDOWS, "yaml/reader.py:read", "UnicodeDecodeError: 'gbk' codec can't decode byte 0xa6 in position 3"),
+    trace(LINUX, "torch/jit/frontend.py:get_source", "OSError: could not get source code"),
+    "xformers 0.0.30\n" + trace(WINDOWS, "cv2/__init__.py:load", "ImportError: DLL load failed while importing cv2: x"),
+    "Building wheel for psutil\nsrc/proc.c:9:10: fatal error: Python.h: No such file or directory",
+    "ModuleNotFoundError: No module named 'tritonclient'",
+    "/usr/bin/ld: cannot find -lcudart_extras",
+    "A matching Triton is not available, some optimizations will not be enabled\n"
+    + trace(LINUX, "", "RuntimeError: mat1 and mat2 shapes cannot be multiplied (2x3 and 4x5)"),
+    "triton.compiler.errors.CompilationError: at 3:4:\ndef k(x):\n    # Cannot find ptxas\n    tl.store(y, 1)\n    ^\n"
+    "NameError('y is not defined')",
+    "File /env/torch/cuda/__init__.py:305, in _lazy_init()\n--> 305     raise RuntimeError(\n"
+    '    309 if not hasattr(torch._C, "_cuda_getDeviceCount"):\n'
+    '    310     raise AssertionError("Torch not compiled with CUDA enabled")\n'
+    "RuntimeError: Cannot re-initialize CUDA in forked subprocess.",
+]
