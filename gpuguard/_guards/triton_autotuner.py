@@ -12,7 +12,7 @@ from .. import _policy
 from .._dynamo import untraced
 from .._fallbacks.kernel import can_run_without_compiler
 from .patches import Patches
-from .triton_launch import diagnose_failure, fault_of_every_launch, is_benchmarking
+from .triton_launch import diagnose_failure, fault_of_every_launch, is_benchmarking, own_keywords
 
 _UNTIMED = "_gpuguard_untimed"
 _SLOWER_THAN_ANY_KERNEL = 1e30  # yet faster than infinity, which marks a configuration that cannot run at all
@@ -70,7 +70,7 @@ def _guard_benchmark(bench: Callable[..., Any]) -> Callable[..., Any]:
                     raise fault.refusal("strict mode changes nothing", error) from error
             finally:
                 is_benchmarking.reset(token)
-        return [_stand_in_time(self, args, {**meta, **config.all_kwargs()})] * 3
+        return [_stand_in_time(self, args, own_keywords({**meta, **config.all_kwargs()}))] * 3
 
     return untraced(guarded)
 

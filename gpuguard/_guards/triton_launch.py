@@ -79,8 +79,7 @@ class _Launch:
                 raise fault.refusal(why)
             fault.give_up(cause, why)
             raise cause
-        kwargs = {name: value for name, value in self.kwargs.items() if name not in ("grid", "warmup")}
-        run_without_compiler(self.kernel, self.kwargs["grid"], self.args, kwargs, fault, cause)
+        run_without_compiler(self.kernel, self.kwargs["grid"], self.args, own_keywords(self.kwargs), fault, cause)
 
 
 process = _Process()
@@ -202,6 +201,11 @@ def _stages_that_fit(launch: _Launch, error: Any) -> int | None:
 
 def _announce_stages(detour: _Detour, cause: Exception | None = None) -> None:
     detour.fault.repair(f"repaired by lowering num_stages to {detour.num_stages}; the compiled kernel runs", cause)
+
+
+def own_keywords(kwargs: dict[str, Any]) -> dict[str, Any]:
+    """What the user wrote in `kernel[grid](...)`, without what Triton adds on the way to `run`."""
+    return {name: value for name, value in kwargs.items() if name not in ("grid", "warmup")}
 
 
 def _history(kernel: Any) -> _History:

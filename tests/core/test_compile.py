@@ -34,7 +34,7 @@ test_when_the_compiler_breaks_before_backward = pytest.mark.stack("2.1", "2.8", 
     scenario_tests(
         "compile",
         ["backward_falls_back", "backward_keeps_the_scopes_mode", "backward_that_redraws_random_numbers_is_refused"],
-        env={"CXX": ROOT / "tests/jobs/flaky-c++", "BROKEN_COMPILER_FLAG": "broken"},
+        env={"CXX": ROOT / "tests/jobs/flaky-c++"},
     )
 )
 

@@ -213,9 +213,9 @@ def the_failure_is_paid_for_once():
 
 
 def no_input_is_kept_alive():
+    function, batch = torch.compile(lambda x: x.log1p() * 3), torch.ones(4)
     with gpuguard.guard(mode="strict"), pytest.raises(gpuguard.GuardError):
-        function = torch.compile(lambda x: x.log1p() * 3)
-        function(batch := torch.ones(4))
+        function(batch)
     reference = weakref.ref(batch)
     del batch
     gc.collect()
@@ -226,11 +226,11 @@ def no_input_is_kept_alive():
 
 
 def break_compiler():
-    Path(os.environ["BROKEN_COMPILER_FLAG"]).touch()
+    Path(os.environ["TORCHINDUCTOR_CACHE_DIR"] + ".out-of-memory").touch()
 
 
 def mend_compiler():
-    Path(os.environ["BROKEN_COMPILER_FLAG"]).unlink(missing_ok=True)
+    Path(os.environ["TORCHINDUCTOR_CACHE_DIR"] + ".out-of-memory").unlink(missing_ok=True)
 
 
 def backward_falls_back():

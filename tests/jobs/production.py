@@ -65,6 +65,8 @@ def with_every_function_broken(*packages):
     """Swapping the code, not the name, also reaches those who imported the function by name."""
     for package in packages:
         for found in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
+            if found.name == "gpuguard._machine.process":  # no pre-check: the journal signs its messages with it
+                continue
             for value in vars(importlib.import_module(found.name)).values():
                 function = inspect.unwrap(value) if callable(value) else None
                 if inspect.isfunction(function) and function.__module__ == found.name and not function.__closure__:
@@ -135,7 +137,7 @@ def language_model(compiled):
 def torch_features():
     """A digest of what each of torch's ways to capture or copy a model computes."""
     torch.manual_seed(0)
-    model = nn.Sequential(nn.Linear(8, 8), nn.TransformerEncoderLayer(8, 2, 16, dropout=0)).cuda()
+    model = nn.Sequential(nn.Linear(8, 8), nn.TransformerEncoderLayer(8, 2, 16, dropout=0.0)).cuda()
     x = torch.randn(3, 2, 8).cuda()
     saved = io.BytesIO()
     torch.save(torch.compile(model, backend="eager").state_dict(), saved)

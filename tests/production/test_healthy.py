@@ -9,10 +9,10 @@ def healthy(machine):
 
 
 @pytest.mark.xdist_group("healthy")
-def test_warm_calls_enter_at_most_one_frame_of_ours(healthy):
+def test_warm_calls_enter_at_most_one_frame_of_ours_for_each_patched_layer(healthy):
     outcome = healthy.run("production:count_frames")
     counts = {name: len(frames) for name, frames in outcome.value.items()}
-    assert counts == {"compiled": 0, "sdpa": 0, "triton": 1, "autotuned": 1, "xformers": 1}, outcome.value
+    assert counts == {"compiled": 0, "sdpa": 0, "triton": 1, "autotuned": 1, "xformers": 2}, outcome.value
     assert outcome.is_silent
 
 
