@@ -19,11 +19,16 @@ from .._machine.gpus import read_gpus
 from .._machine.torch_build import imported_build
 from .patches import Patches
 
+_in_place: list[Patches] = []
+
 
 def patch(torch: ModuleType, patches: Patches) -> None:
+    _in_place[:] = [patches]
+    patches.on_undo(_in_place.clear)
+    if "device" in _policy.settings.forced:
+        prepare_rehearsal()
     build = imported_build(torch)
-    is_forced = "device" in _policy.settings.forced
-    if build.other_gpu and not is_forced:
+    if build.other_gpu:
         return
     if build.cuda:
         patches.wrap(torch._C, "_cuda_init", _explain_failure)
@@ -32,10 +37,20 @@ def patch(torch: ModuleType, patches: Patches) -> None:
     gpus = read_gpus()
     driver = gpus.driver.cuda if gpus.driver else None
     doubts = [bool(obstacles(build.cuda, build.targets, card.arch, driver)) for card in gpus.cards]
-    if any(doubts) or driver_fault(gpus) or is_forced:
-        from . import device_redirects
+    if any(doubts) or driver_fault(gpus):
+        _redirect(patches, doubts_every_card=all(doubts))
 
-        device_redirects.install(patches, doubts_every_card=all(doubts) or is_forced)
+
+def prepare_rehearsal() -> None:
+    """Call this when the site becomes forced after torch was imported."""
+    for patches in _in_place:
+        _redirect(patches, doubts_every_card=True)
+
+
+def _redirect(patches: Patches, *, doubts_every_card: bool) -> None:
+    from . import device_redirects
+
+    device_redirects.install(patches, doubts_every_card=doubts_every_card)
 
 
 def _explain_failure(start_cuda: Callable[[], Any]) -> Callable[[], Any]:

@@ -60,6 +60,10 @@ class _ClassProxy(_Proxy):
         return (self.__wrapped__,)
 
 
+def is_redirect(function: object) -> bool:
+    return isinstance(function, _Proxy)
+
+
 class Redirects:
     def __init__(self, patches: Patches) -> None:
         self._patches = patches

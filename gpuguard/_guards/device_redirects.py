@@ -10,7 +10,7 @@ import torch
 import torch.utils._device
 
 from .._fallbacks.cpu import decision, move, precision, runtime, tensors
-from .device_proxies import Handler, Redirects
+from .device_proxies import Handler, Redirects, is_redirect
 from .patches import Patches
 
 _LIKES = ("empty", "zeros", "ones", "full", "rand", "randn", "randint")
@@ -19,6 +19,8 @@ _LEGACY_TYPES = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", 
 
 
 def install(outer: Patches, *, doubts_every_card: bool) -> None:
+    if is_redirect(torch.zeros):
+        return
     patches = Patches()  # apart, so that they can go as soon as a card proves to work
     outer.on_undo(decision.end)
     outer.on_undo(patches.undo)
@@ -34,7 +36,6 @@ def install(outer: Patches, *, doubts_every_card: bool) -> None:
 
 
 def _redirect_tensors(redirects: Redirects) -> None:
-    # torch keeps this list, and on a second install it must not hold our proxies.
     constructors = set(map(id, torch.utils._device._device_constructors()))
     for name in ("as_tensor", "asarray"):
         redirects.function(torch, name, tensors.share_or_create)

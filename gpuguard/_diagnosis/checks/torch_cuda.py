@@ -68,11 +68,6 @@ def check_torch(facts: TorchOnCards) -> list[Diagnosis]:
     return found
 
 
-def check_missing_torch(situation: Situation, shell: Shell) -> Diagnosis:
-    steps = install_steps(situation, shell) if situation.archs else [shell.pip("install", "torch")]
-    return Diagnosis("torch-missing", "error", "torch is not installed, or not whole.", {}, "\n".join(steps))
-
-
 def _names(cards: Sequence[Card]) -> str:
     return " and ".join(dict.fromkeys(map(str, cards)))
 

@@ -148,7 +148,8 @@ def _would_asking_start_cuda() -> bool:
         return True
     if os.environ.get("PYTORCH_NVML_BASED_CUDA_CHECK") == "1":
         return False
-    return all(obstacles(build.cuda, build.targets, card.arch, driver and driver.cuda) for card in visible_cards())
+    supported = driver.cuda if driver else None
+    return all(obstacles(build.cuda, build.targets, card.arch, supported) for card in visible_cards())
 
 
 def _exists(index: int | None) -> bool:
@@ -180,9 +181,13 @@ def _why_not_moved() -> str:
 def is_asked_by_script() -> bool:
     """Optimizers and Dynamo ask about CUDA in jobs that never meant to use it."""
     frame: FrameType | None = sys._getframe()
-    while frame and (package := frame.f_globals.get("__name__", "").partition(".")[0]) == "gpuguard":
+    while frame and _package_of(frame) == "gpuguard":
         frame = frame.f_back
-    return package != "torch"
+    return frame is None or _package_of(frame) != "torch"
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def _announce(fault: Fault) -> None:

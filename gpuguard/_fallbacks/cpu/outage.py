@@ -8,7 +8,7 @@ import re
 import threading
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
@@ -86,7 +86,7 @@ def diagnose_failed_start() -> Diagnosis:
     build, gpus = imported_build(torch), read_gpus()
     for diagnosis in check_torch(read_torch_on_cards(build)):
         if diagnosis.code == "device-not-visible":
-            return describe(diagnosis.code, summary=diagnosis.summary, **diagnosis.evidence)
+            return replace(diagnosis, severity="error")
         if diagnosis.code != "torch-lacks-gpu-arch":  # that would not keep CUDA from starting
             return diagnosis
     if build.cuda:

@@ -19,7 +19,7 @@ Original = Callable[..., Any]
 
 CPU = torch.device("cpu")
 _CUDA_NAME = re.compile(r"cuda(?::(0|[1-9]\d*))?")
-_convert = torch._C._TensorBase.to  # type: ignore[attr-defined]
+_convert = torch._C._TensorBase.to
 _on_card = SharedCache()  # weak references to the storages that we placed, by address
 
 

@@ -1,0 +1,137 @@
+"""What Triton and Inductor need of the computer itself: compilers, Python's headers, and room for their paths."""
+
+from __future__ import annotations
+
+import getpass
+import os
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+
+from .._compat.toolkits import Release
+from .binaries import file_version
+from .packages import package_folder
+from .programs import on_path
+
+VC_RUNTIME = ("msvcp140.dll", "vcruntime140.dll", "vcruntime140_1.dll")
+
+
+@dataclass(frozen=True)
+class Compiler:
+    path: PurePath | None = None
+    named: str = ""  # the value of CC or CXX
+
+
+@dataclass(frozen=True)
+class Dll:
+    path: PurePath
+    version: Release | None
+
+
+@dataclass(frozen=True)
+class Windows:
+    has_long_paths: bool
+    cache_root: PurePath  # where Inductor has Triton write its kernels
+    system_folder: PurePath
+    vc_runtime: Mapping[str, Dll | None] = field(hash=False)  # the copies that Python would load
+    vcvars: PurePath | None = None  # an installed MSVC's vcvars64.bat
+
+
+@dataclass(frozen=True)
+class Host:
+    c: Compiler  # for Triton's launcher
+    cxx: Compiler  # for Inductor's CPU kernels
+    python: Release
+    python_home: PurePath
+    python_lacks: tuple[str, ...] = ()  # "include", "libs"
+    windows: Windows | None = None
+    unusable_caches: Mapping[str, PurePath] = field(default_factory=dict, hash=False)  # by their variables
+
+
+def read_host() -> Host:
+    windows = _read_windows()
+    if windows:
+        triton = package_folder("triton")
+        bundled = [path for path in [triton / "runtime/tcc/tcc.exe"] if path.is_file()] if triton else []
+        c, cxx = _compiler("CC", [*bundled, "cl", "gcc", "clang"]), _compiler("CXX", ["cl"])
+    else:
+        c, cxx = _compiler("CC", ["gcc", "clang"]), _compiler("CXX", ["clang++" if sys.platform == "darwin" else "g++"])
+    unusable = {variable: folder for variable, folder in _caches().items() if not _is_usable(folder)}
+    return Host(c, cxx, Release(*sys.version_info[:2]), Path(sys.base_exec_prefix), _python_lacks(), windows, unusable)
+
+
+def _compiler(variable: str, usual: Iterable[str | Path]) -> Compiler:
+    named = os.environ.get(variable, "")
+    return Compiler(next(filter(None, map(_find, [named] if named else usual)), None), named)
+
+
+def _find(program: str | Path) -> Path | None:
+    if os.path.dirname(program):
+        return Path(program) if os.path.isfile(program) else None
+    return on_path(str(program).removesuffix(".exe"))
+
+
+def _python_lacks() -> tuple[str, ...]:
+    scheme = sysconfig.get_default_scheme().replace("posix_local", "posix_prefix")  # as Triton does, for Debian
+    homes = (sys.exec_prefix, sys.base_exec_prefix, os.path.dirname(sys.executable))
+    has = {
+        "include": Path(sysconfig.get_path("include", scheme), "Python.h").exists(),
+        "libs": sys.platform != "win32" or any(any(Path(home, "libs").glob("python3*.lib")) for home in homes),
+    }
+    return tuple(name for name, is_there in has.items() if not is_there)
+
+
+def _read_windows() -> Windows | None:
+    if sys.platform != "win32":
+        return None
+    system = Path(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32")
+    folders = (Path(sys.base_exec_prefix), system)  # a virtual environment's python.exe only starts the real one
+    copies = {name: [folder / name for folder in folders if (folder / name).is_file()] for name in VC_RUNTIME}
+    runtime = {name: Dll(paths[0], file_version(paths[0])) if paths else None for name, paths in copies.items()}
+    return Windows(_has_long_paths(), _cache_root(), system, runtime, _find_vcvars())
+
+
+def _has_long_paths() -> bool:
+    if sys.platform == "win32":
+        import winreg
+
+        try:
+            with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, r"SYSTEM\CurrentControlSet\Control\FileSystem") as key:
+                return bool(winreg.QueryValueEx(key, "LongPathsEnabled")[0])
+        except OSError:
+            return False
+    return True
+
+
+def _caches() -> dict[str, Path]:
+    try:
+        user = getpass.getuser()
+    except (OSError, ImportError):
+        user = "unknown_user"
+    usual = {
+        "TRITON_CACHE_DIR": Path(os.environ.get("TRITON_HOME") or os.path.expanduser("~"), ".triton", "cache"),
+        "TORCHINDUCTOR_CACHE_DIR": Path(tempfile.gettempdir(), f"torchinductor_{user}"),
+    }
+    return {variable: Path(os.environ.get(variable) or folder).absolute() for variable, folder in usual.items()}
+
+
+def _is_usable(cache: Path) -> bool:
+    nearest = next((folder for folder in (cache, *cache.parents) if os.path.exists(folder)), None)
+    if nearest is None or not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        return False
+    return sys.platform != "linux" or not os.statvfs(nearest).f_flag & os.ST_NOEXEC
+
+
+def _cache_root() -> Path:
+    if os.environ.get("TRITON_CACHE_DIR"):
+        return _caches()["TRITON_CACHE_DIR"]
+    return _caches()["TORCHINDUCTOR_CACHE_DIR"] / "triton" / "0"
+
+
+def _find_vcvars() -> Path | None:
+    roots = filter(None, map(os.environ.get, ("PROGRAMFILES", "PROGRAMFILES(X86)")))
+    pattern = "Microsoft Visual Studio/*/*/VC/Auxiliary/Build/vcvars64.bat"
+    return max((path for root in roots for path in Path(root).glob(pattern)), key=os.path.getmtime, default=None)

@@ -1,0 +1,190 @@
+"""The choice of a build, and the commands that install it."""
+
+import re
+import shlex
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from packaging.specifiers import SpecifierSet
+
+from gpuguard._compat.architectures import parse_targets
+from gpuguard._compat.builds import published, release_of, releases
+from gpuguard._compat.install import Situation, choose_build, pip_calls
+from gpuguard._compat.toolkits import Release, first_toolkit, last_toolkit
+from gpuguard._diagnosis.checks.torch_cuda import check_torch
+from gpuguard._diagnosis.checks.torch_fixes import install_steps
+from gpuguard._diagnosis.commands import Shell
+from gpuguard._machine.gpus import Driver
+from gpuguard._machine.packages import package_folder, required_versions
+from gpuguard._machine.torch_build import TorchBuild, read_build
+from tests.device.surveys import CPU_TORCH, OLD_DRIVER, TORCH_2_6, TORCH_2_8, linux, windows
+
+INDEX = "--index-url https://download.pytorch.org/whl"
+
+
+def situation(torch, *archs, driver=(13, 2), platform="linux", python=(3, 12), **more):
+    return Situation(archs, Release(*driver), platform, Release(*python), torch, **more)
+
+
+def steps(*arguments, **options):
+    return "\n".join(install_steps(situation(*arguments, **options), Shell("posix")))
+
+
+@pytest.mark.parametrize(
+    ("now", "build"),
+    [
+        (situation("2.8.0+cpu", 61, driver=(12, 4), platform="windows"), "2.8.0+cu126"),
+        (situation("2.8.0+cu128", 61), "2.8.0+cu126"),
+        (situation("2.16.0+cu132", 61), "2.14.1+cu126"),
+        (situation("2.16.0+cu132", 86, driver=(12, 4)), "2.14.1+cu126"),
+        (situation("2.16.0+cu132", 120, driver=(12, 8)), "2.11.0+cu128"),
+        (situation("2.6.0+cu124", 120), "2.7.1+cu128"),
+        (situation("2.7.0+cu126", 120), "2.7.0+cu128"),
+        (situation("2.9.0+cpu", 89), "2.9.0+cu128"),
+        (situation("2.9.0+cpu", 89, driver=(12, 6)), "2.9.0+cu126"),
+        (situation("2.9.0.dev20250801+cpu", 89), "2.9.1+cu128"),
+        (situation("2.8.0+cu128", 86, driver=(11, 4)), "2.7.1+cu118"),
+        (situation("2.8.0+cu128", 37, driver=(11, 4)), "2.7.1+cu118"),
+        (situation("1.13.1+cu117", 90, python=(3, 10)), "2.1.2+cu121"),
+        (situation("2.8.0+cpu", 61, 120, platform="windows"), "2.7.1+cu128"),
+        (situation("2.9.0+cpu", 90, platform="linux-aarch64"), "2.14.1+cu130"),
+        (situation(None, 89, python=(3, 10)), "2.14.1+cu130"),
+        (situation("2.15.0+cpu", 89, platform="windows"), "2.15.0+cu132"),
+        (situation("2.15.0+cpu", 89, platform="windows", companions={"triton-windows": "3.8.0"}), "2.14.1+cu130"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_choice(now, build):
+    assert str(choose_build(now)) == build
+
+
+def test_companions_follow_torch():
+    installed = {"torchvision": "0.21.0", "torchaudio": "2.6.0", "xformers": "0.0.29.post3", "triton-windows": "3.2.0"}
+    text = steps("2.6.0+cu124", 120, platform="windows", companions=installed, xformers_pin=SpecifierSet("==2.6.0"))
+    assert text.splitlines() == [
+        f"python -m pip install torch==2.7.1+cu128 torchvision==0.22.1+cu128 torchaudio==2.7.1+cu128 {INDEX}/cu128",
+        "python -m pip install --no-deps --force-reinstall xformers==0.0.31.post1",
+        "python -m pip install 'triton-windows>=3.3,<3.4'",
+    ]
+
+
+def test_companions_that_still_fit_are_left_alone():
+    installed = {"xformers": "0.0.32.post1", "triton-windows": "3.4.0.post20"}
+    text = steps("2.8.0+cpu", 61, platform="windows", companions=installed, xformers_pin=SpecifierSet("==2.8.0"))
+    assert text == f"python -m pip install torch==2.8.0+cu126 {INDEX}/cu126"
+
+
+def test_uv_environment_gets_uv():
+    (command,) = install_steps(situation("2.8.0+cpu", 61), Shell("posix", "/my env/python", uses_uv=True))
+    assert shlex.split(command)[:6] == ["uv", "pip", "install", "--python", "/my env/python", "torch==2.8.0+cu126"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (steps("2.7.1+cu118", 120, driver=(11, 8)), r"driver to 525\.60\.13 or later\. Then:\n.*2\.7\.1\+cu128"),
+        (steps("2.16.0+cu132", 61, python=(3, 15)), r"^No build of torch for Python 3\.15 .* Python 3\.14"),
+        (steps("2.8.0+cu128", 61, 120), r"No one build .* sm_61, sm_120\. For sm_120:\n.*2\.8\.0\+cu128"),
+        (steps("2.16.0+cu132", 140), r"^Which build runs on sm_140 .* is unknown"),
+        (steps("2.19.0+cpu", 89), r"2\.16\.0\+cu132.*\nWhether a build of torch 2\.19 fits is unknown"),
+        (steps("2.16.0+cpu", 89, companions={"torchaudio": "2.11.0"}), r"cu132\nNo torchaudio is known"),
+    ],
+    ids=["driver", "python", "two cards", "future card", "future torch", "torchaudio"],
+)
+def test_where_no_build_simply_fits(text, words):
+    assert re.search(words, text), text
+
+
+def test_table_holds_only_what_was_published():
+    last = {build.variant: build.release.torch for build in published("linux")}
+    assert last == {
+        "cu118": "2.7.1", "cu121": "2.5.1", "cu124": "2.6.0", "cu126": "2.14.1",
+        "cu128": "2.11.0", "cu129": "2.8.0", "cu130": "2.14.1", "cu132": "2.16.0",
+    }
+    for build in (*published("linux"), *published("windows"), *published("linux-aarch64")):
+        for target in build.targets:
+            assert first_toolkit(target.arch) <= build.cuda <= (last_toolkit(target.arch) or build.cuda)
+
+
+@pytest.mark.stack
+def test_table_agrees_with_the_installed_wheel(tmp_path):
+    folder = package_folder("torch")
+    installed = read_build(folder)
+    if not (folder / "lib" / "libtorch_cuda.so").exists():
+        pytest.skip("not a CUDA build for Linux")
+    (build,) = (build for build in published("linux") if str(build) == installed.version)
+    assert (build.cuda, build.targets, build.variant) == (installed.cuda, installed.targets, build.release.default)
+    assert build.release.triton in required_versions("torch", "triton").specifier
+    for name in ("version.py", "lib"):  # without its headers, the architectures come from its library
+        (tmp_path / name).symlink_to(folder / name)
+    assert read_build(tmp_path) == installed
+
+
+@given(
+    archs=st.lists(
+        st.sampled_from([37, 52, 60, 61, 70, 75, 80, 86, 89, 90, 100, 103, 120, 121]), min_size=1, max_size=2
+    ),
+    driver=st.sampled_from([(11, 4), (12, 0), (12, 4), (12, 8), (13, 0), (13, 4)]),
+    machine=st.sampled_from([linux, windows]),
+    python=st.integers(10, 15),
+    release=st.sampled_from(releases()),
+    companions=st.sets(st.sampled_from(["torchvision", "torchaudio", "xformers", "triton-windows"])),
+)
+def test_every_recommendation_passes_the_pre_checks(archs, driver, machine, python, release, companions):
+    facts = {"driver": Driver("500", Release(*driver)), "python": (3, python)}
+    torch = TorchBuild(f"{release.torch}+cpu", None)
+    before = machine(*archs, torch=torch, companions=dict.fromkeys(companions, "0.1"), **facts)
+    (diagnosis,) = check_torch(before.torch_on_cards)
+    assert "--extra-index-url" not in diagnosis.fix
+    build = choose_build(before.situation)
+    if build is None:
+        assert not diagnosis.fix.startswith(before.shell.pip("install"))
+        return
+    assert diagnosis.fix.startswith(before.shell.pip(*pip_calls(build, before.situation)[0]))
+    assert f"torch=={build} " in diagnosis.fix
+    after = machine(*archs, torch=TorchBuild(str(build), build.cuda, build.targets), **facts)
+    assert check_torch(after.torch_on_cards) == []
+    assert build.release.supports(Release(3, python))
+    assert build.cuda.major <= driver[0]
+    assert max(archs) < 100 or Release.parse(build.release.triton) >= (3, 3)
+    assert choose_build(replace(before.situation, torch=str(build))) == build  # following it ends the matter
+
+
+def test_a_torch_newer_than_the_table_is_judged_by_its_contents():
+    future = TorchBuild("2.30.0+cu150", Release(15, 0), parse_targets("sm_90 sm_140"))
+    assert release_of(future.version) is None
+    assert check_torch(linux(140, torch=future, driver=Driver("700", Release(15, 0))).torch_on_cards) == []
+    (diagnosis,) = check_torch(linux(140, torch=future).torch_on_cards)
+    assert (diagnosis.code, diagnosis.fix.splitlines()) == (
+        "driver-too-old",
+        ["Update the NVIDIA driver to one for CUDA 15."],
+    )
+
+
+@pytest.mark.parametrize("arch", [61, 86, 89, 90])
+def test_cards_that_run_a_relatives_code_raise_no_alarm(arch):
+    assert check_torch(linux(arch, torch=TORCH_2_6, driver=OLD_DRIVER).torch_on_cards) == []
+
+
+def test_ptx_alone_is_unknown_unless_the_driver_cannot_compile_it():
+    torch = replace(TORCH_2_8, targets=parse_targets("sm_90 compute_90"))
+    severities = [
+        check_torch(linux(120, torch=torch, **d).torch_on_cards)[0].severity for d in ({}, {"driver": OLD_DRIVER})
+    ]
+    assert severities == ["warning", "error"]
+
+
+def test_a_newer_driver_is_not_offered_where_it_would_not_help():
+    torch = TorchBuild("2.16.0+cu132", Release(13, 2), parse_targets("sm_75 sm_120"))
+    driver, architecture = check_torch(linux(61, torch=torch, driver=OLD_DRIVER).torch_on_cards)
+    assert (driver.code, architecture.code) == ("driver-too-old", "torch-lacks-gpu-arch")
+    assert "580" not in driver.fix
+    assert "torch==2.14.1+cu126" in driver.fix
+
+
+def test_no_card_or_another_makers_build_is_no_fault():
+    assert check_torch(linux(torch=CPU_TORCH).torch_on_cards) == []
+    (diagnosis,) = check_torch(linux(86, torch=replace(CPU_TORCH, other_gpu="hip")).torch_on_cards)
+    assert diagnosis.severity == "info"
