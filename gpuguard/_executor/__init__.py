@@ -16,12 +16,19 @@ from typing import Any
 
 from .errors import NotExecutable
 
-__all__ = ["NotExecutable", "eager", "launch"]
+__all__ = ["NotExecutable", "eager", "launch", "prepare"]
 
 
 def launch(kernel: Any, grid: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     """Do what `kernel[grid](*args, **kwargs)` does, or raise NotExecutable before the first store."""
     _load()(kernel, grid, args, kwargs)
+
+
+def prepare(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    """Raise what `launch` would raise before it starts, without running anything."""
+    from .wrappers import prepare_wrapped
+
+    prepare_wrapped(kernel, args, kwargs)
 
 
 @functools.cache

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import torch
 
 from .errors import NotExecutable
-from .frontend.ttir import Call, leaves
 from .program import Program
 from .runtime.tape import Tape
 from .scalars.constants import scalar, wrap
@@ -17,16 +16,20 @@ from .tracing.values import Buffer, Pointer, Value
 CPU = torch.device("cpu")
 
 
-def flatten(call: Call) -> tuple[list[Any], list[tuple[str, Any]]]:
+def flatten(arguments: Iterable[tuple[str, Any]], types: Sequence[Any]) -> tuple[list[Any], list[tuple[str, Any]]]:
     """Return the constexprs, and a name and a value for each parameter of the IR's function."""
-    names, constants, variables = list(call.arguments), [], []
-    for path, kind, value in leaves(call.types, call.arguments.values()):
+    constants, variables = [], []
+    for argument, kind in zip(arguments, types, strict=True):
         if kind == "constexpr":
-            constants.append(value)
-        elif kind.startswith("tensordesc"):
-            variables += [(names[path[0]], part) for part in _descriptor_parts(value)]
+            constants.append(argument[1])
+        elif isinstance(kind, tuple):
+            inner = flatten([(argument[0], member) for member in argument[1]], kind)
+            constants += inner[0]
+            variables += inner[1]
+        elif "tensordesc" in kind:
+            variables += [(argument[0], part) for part in _descriptor_parts(argument[1])]
         else:
-            variables.append((names[path[0]], value))
+            variables.append(argument)
     return constants, variables
 
 
@@ -46,10 +49,11 @@ class Arguments:
         if len(variables) != len(program.parameters):
             raise NotExecutable("this Triton release's way of passing arguments")
         self._program = program
-        self._names = [name for name, _ in variables]
+        self._variables = variables
         self.inputs: list[Any] = []
         self._facts: list[Any] = []  # for a tensor, its offset and its storage's size, in bytes
         spans: list[tuple[int, int, int]] = []
+        devices = set()
         for (name, value), kind, steers in zip(variables, program.parameters, program.steers, strict=True):
             if kind.is_pointer:
                 tensor = value if isinstance(value, torch.Tensor) else _unwrapped(name, value)
@@ -58,14 +62,26 @@ class Arguments:
                 self._facts.append((tensor.storage_offset() * tensor.element_size(), size))
                 if size:
                     spans.append((value.data_ptr(), size, len(self.inputs)))
+                    devices.add(value.device)
+            elif kind.dtype.is_floating_point:
+                value = float(value)
+                self._facts.append(value.hex() if steers else None)
             else:
-                is_float = kind.dtype.is_floating_point
-                value = float(value) if is_float else wrap(value, kind.dtype)
-                self._facts.append((value.hex() if is_float else value) if steers else None)
+                value = wrap(value, kind.dtype)
+                self._facts.append(value if steers else None)
             self.inputs.append(value)
-        self.device = self._common_device([position for _, _, position in spans])
+        self.device: torch.device = devices.pop() if len(devices) == 1 else self._without_common_device(spans)
+        device_type = self.device.type
+        if device_type == "meta":
+            raise NotExecutable("tensors on the meta device, which hold no data")
+        self.is_on_cpu = device_type == "cpu"
         self._regions = _overlapping(spans)
-        self.key: Hashable = (self.device, _stream(self.device), *self._facts, *self._regions.items())
+        self.key: Hashable = (
+            self.device,
+            device_type == "cuda" and _stream(self.device),
+            *self._facts,
+            *self._regions.items(),
+        )
 
     def values(self, tape: Tape) -> list[Value]:
         """The arguments as a trace sees them."""
@@ -75,26 +91,21 @@ class Arguments:
         kind, facts, source = self._program.parameters[position], self._facts[position], tape.inputs[position]
         if kind.is_pointer:
             offset, size = facts
-            buffer = Buffer(self._names[position], source, size, self._regions.get(position, position))
+            buffer = Buffer(self._variables[position][0], source, size, self._regions.get(position, position))
             return Pointer((buffer,), scalar(offset // kind.dtype.itemsize, torch.int64))
         if facts is not None:
             return scalar(self.inputs[position], kind.dtype)
         return tape.apply(scalar, [source], kind.dtype, self.device, shape=(1,), dtype=kind.dtype)
 
-    def _common_device(self, positions: list[int]) -> torch.device:
-        devices: set[torch.device] = {self.inputs[position].device for position in positions}
-        if len(devices) > 1:
-            for position in positions:
-                storage = self.inputs[position]
-                if storage.device == CPU and not storage.is_pinned():
-                    raise ValueError(
-                        f"Pointer argument {self._names[position]} cannot be accessed from Triton (cpu tensor?)"
-                    )
-            raise NotExecutable(f"tensors on several devices ({', '.join(sorted(map(str, devices)))})")
-        device = devices.pop() if devices else CPU
-        if device.type == "meta":
-            raise NotExecutable("tensors on the meta device, which hold no data")
-        return device
+    def _without_common_device(self, spans: list[tuple[int, int, int]]) -> torch.device:
+        storages = {self._variables[position][0]: self.inputs[position] for _, _, position in spans}
+        for name, storage in storages.items():
+            if storage.device == CPU and not storage.is_pinned():
+                raise ValueError(f"Pointer argument {name} cannot be accessed from Triton (cpu tensor?)")
+        if storages:
+            devices = sorted({str(storage.device) for storage in storages.values()})
+            raise NotExecutable(f"tensors on several devices ({', '.join(devices)})")
+        return CPU  # no argument has any memory
 
 
 def _unwrapped(name: str, value: Any) -> torch.Tensor:
@@ -116,10 +127,8 @@ def _overlapping(spans: list[tuple[int, int, int]]) -> dict[int, int]:
     return dict(sorted(regions.items())) if regions else regions
 
 
-def _stream(device: torch.device) -> int | None:
+def _stream(device: torch.device) -> int:
     """A plan's constants are uploaded without waiting, so only their own stream may use them."""
-    if device.type != "cuda":
-        return None
     if torch.cuda.is_current_stream_capturing():
         raise NotExecutable("a CUDA graph capture, which would outlive the launch's temporary tensors")
     return int(torch.cuda.current_stream(device).cuda_stream)

@@ -15,14 +15,14 @@ from .tracing.control import run_region
 from .tracing.frame import Frame, Regroup
 
 # The elements of one value of a batch. A CPU wants its temporaries to stay in cache; a GPU wants few, large ops.
-CPU_BATCH_ELEMENTS = 1 << 18
+CPU_BATCH_ELEMENTS = 1 << 20
 GPU_BATCH_ELEMENTS = 1 << 23
-_MATRIX_FACTOR = 4  # matrix products gain more from size than they lose by leaving the cache
+_BRANCHING_FACTOR = 4  # a kernel that branches on its data is often traced anew, at a cost for each batch
 _MOST_GROUPS = 8  # into which one batch may be divided
 
 
 def run_grid(program: Program, grid: tuple[int, int, int], arguments: Arguments) -> None:
-    budget = CPU_BATCH_ELEMENTS if arguments.device.type == "cpu" else GPU_BATCH_ELEMENTS
+    budget = CPU_BATCH_ELEMENTS if arguments.is_on_cpu else GPU_BATCH_ELEMENTS
     key = (program, grid, budget, arguments.key)
     if plan := plans.find(key):
         for batch in plan.batches:
@@ -30,8 +30,8 @@ def run_grid(program: Program, grid: tuple[int, int, int], arguments: Arguments)
             if not cursor.replay():
                 _trace(program, grid, arguments, batch, cursor, spare_groups=0)
         return
-    if program.multiplies_matrices and arguments.device.type == "cpu":
-        budget *= _MATRIX_FACTOR
+    if program.branches_on_data and arguments.is_on_cpu:
+        budget *= _BRANCHING_FACTOR
     plan, total = Plan(), math.prod(grid)
     size = max(1, min(budget // program.block_elements, HOST_ELEMENTS))
     for start in range(0, total, size):

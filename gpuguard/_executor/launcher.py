@@ -33,7 +33,7 @@ def prepare_function(
     """Do all that can fail before a launch, and nothing that has an effect."""
     known = _kernels.get(kernel) or _kernels.setdefault(kernel, _Specialisations(kernel))
     call = known.bind(args, kwargs)
-    constants, variables = flatten(call)
+    constants, variables = flatten(call.arguments.items(), call.types)
     # As text, since 1, 1.0 and True are equal, and a constexpr need not be hashable. Functions can share a name.
     key = (kernel.src, str((call.types, constants, call.options)), *filter(callable, constants))
     program = known.programs.get(key)
@@ -55,9 +55,10 @@ def launch_function(kernel: Any, grid: Any, args: Sequence[Any], kwargs: Mapping
     program, call, arguments = prepare_function(kernel, grid, args, kwargs)
     if callable(grid):
         grid = grid(call.arguments)
-    x, y, z = (operator.index(grid[axis]) if axis == 0 or axis < len(grid) else 1 for axis in range(3))
+    x, y, z = map(operator.index, (grid[0], *grid[1:], 1, 1)[:3])
     if min(x, y, z) > 0:
-        with torch.inference_mode(), torch._C._DisableAutocast():
+        # The public context managers would take a fifth of a small launch.
+        with torch._C._InferenceMode(True), torch._C._DisableAutocast():
             run_grid(program, (x, y, z), arguments)
 
 

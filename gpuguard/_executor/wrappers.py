@@ -24,6 +24,10 @@ def launch_wrapped(kernel: Any, grid: Any, args: Sequence[Any], kwargs: Mapping[
     _unwrap(launch_function, kernel, grid, args, kwargs)
 
 
+def prepare_wrapped(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    _unwrap(prepare_function, kernel, None, args, kwargs)
+
+
 def _unwrap(action: _Action, kernel: Any, grid: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     while not isinstance(kernel, JITFunction):
         if isinstance(kernel, Heuristics):
@@ -94,7 +98,7 @@ def _first_that_runs(tuner: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
         if config.pre_hook and any(hasattr(value, "block_shape") for value in (*args, *kwargs.values())):
             config.pre_hook({**_by_name(tuner, args), **configured})
         try:
-            _unwrap(prepare_function, tuner.fn, None, args, configured)
+            prepare_wrapped(tuner.fn, args, configured)
         except (compiler_errors.CompileTimeAssertionFailure, NotExecutable) as error:
             failure = error
         else:

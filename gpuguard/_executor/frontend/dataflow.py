@@ -8,15 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from .ir import Block, Op, Region, walk
 
 _READS = {"tt.load", "tt.atomic_load", "tt.atomic_rmw", "tt.atomic_cas"}
-_STEERING_OPERANDS = {
-    "tt.addptr": slice(1, 2),
-    "tt.load": slice(1, 2),
-    "tt.store": slice(2, 3),
-    "scf.for": slice(0, 3),
-    "scf.if": slice(0, 1),
-    "scf.condition": slice(0, 1),
-    "cf.cond_br": slice(0, 1),
-}
+_ADDRESSING_OPERANDS = {"tt.addptr": slice(1, 2), "tt.load": slice(1, 2), "tt.store": slice(2, 3)}
+_DECIDING_OPERANDS = {"scf.for": slice(3), "scf.if": slice(1), "scf.condition": slice(1), "cf.cond_br": slice(1)}
 _EXCHANGE = 10  # among the kinds of tt.atomic_rmw
 
 
@@ -44,6 +37,7 @@ class Dataflow:
     """
 
     def __init__(self, functions: Mapping[str, Region]) -> None:
+        self._functions = functions
         self._ops = list(walk(*functions.values()))
         self._sources: defaultdict[str, set[str]] = defaultdict(set)
         for region in functions.values():
@@ -54,10 +48,13 @@ class Dataflow:
 
     def steering_values(self) -> set[str]:
         """The values that take part in an address, a mask or a decision."""
-        steering = (op.operands[_STEERING_OPERANDS[op.name]] for op in self._ops if op.name in _STEERING_OPERANDS)
-        return self._behind(name for names in steering for name in names)
+        return self._behind_operands(_ADDRESSING_OPERANDS | _DECIDING_OPERANDS)
 
-    def spin(self, functions: Mapping[str, Region]) -> Op | None:
+    def branches_on_data(self) -> bool:
+        deciding = self._behind_operands(_DECIDING_OPERANDS)
+        return any(op.name in _READS and deciding.intersection(op.results) for op in self._ops)
+
+    def spin(self) -> Op | None:
         """Find a read that a loop repeats until another program changes the memory: in a batch, that never comes."""
         zeros = {op.results[0] for op in self._ops if op.name == "arith.constant" and op.attributes["value"] == 0}
         for loop in (op for op in self._ops if op.name == "scf.while"):
@@ -65,10 +62,13 @@ class Dataflow:
             inside = list(walk(*loop.regions))
             varying = {name for op in inside for name in op.results}
             varying.update(name for region in loop.regions for name in region[0].arguments)
-            for op in _with_callees(inside, functions):
+            for op in _with_callees(inside, self._functions):
                 if deciding.intersection(op.results) and _polls(op, varying, zeros):
                     return op
         return None
+
+    def _behind_operands(self, chosen: Mapping[str, slice]) -> set[str]:
+        return self._behind(name for op in self._ops if op.name in chosen for name in op.operands[chosen[op.name]])
 
     def _behind(self, names: Iterable[str]) -> set[str]:
         found, pending = set(), list(names)

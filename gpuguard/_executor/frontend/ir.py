@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,7 +34,7 @@ class Type:
     shape: tuple[int, ...] = ()
     is_pointer: bool = False
 
-    @property
+    @functools.cached_property
     def dtype(self) -> torch.dtype:
         return CARRIERS[self.element]
 

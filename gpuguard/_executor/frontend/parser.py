@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -20,7 +21,20 @@ _TYPE = re.compile(r"(?:tensor<((?:\d+x)*))?(!tt\.ptr<)?(\w+)(?:, \d+)?>*")
 
 def parse(text: str) -> Op:
     """Return the module."""
-    return _Parser(text).module()
+    module = _Parser(text).module()
+    _rename(module.regions[0], {}, itertools.count())
+    return module
+
+
+def _rename(region: Region, outer: dict[str, str], serials: Iterator[int]) -> None:
+    """MLIR reuses names in sibling regions. Here every value has its own."""
+    ops, serial = [op for block in region for op in block.ops], next(serials)
+    definitions = [*(block.arguments for block in region), *(op.results for op in ops)]
+    scope = outer | {name: f"{name}.{serial}" for names in definitions for name in names}
+    for names in (*definitions, *(op.operands for op in ops)):
+        names[:] = [scope[name] for name in names]
+    for nested in (nested for op in ops for nested in op.regions):
+        _rename(nested, scope, serials)
 
 
 class _Parser:

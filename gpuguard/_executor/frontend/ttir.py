@@ -65,11 +65,13 @@ def make_binder(kernel: Any) -> Callable[[Sequence[Any], Mapping[str, Any]], Cal
     return bind
 
 
-def leaves(types: Sequence[Any], values: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], str, Any]]:
+def _leaves(
+    types: Sequence[Any], values: Any, path: tuple[int, ...] = ()
+) -> Iterator[tuple[tuple[int, ...], str, Any]]:
     """The position, type and value of each argument, and of each member of those that are tuples."""
     for index, (kind, value) in enumerate(zip(types, values, strict=True)):
         if isinstance(kind, tuple):
-            yield from leaves(kind, value, (*path, index))
+            yield from _leaves(kind, value, (*path, index))
         else:
             yield (*path, index), kind, value
 
@@ -98,7 +100,12 @@ def generate(kernel: Any, call: Call) -> str:
         # The bindings cannot ask for the generic form, but MLIR resorts to it for a module that fails verification,
         # as one does with an attribute that belongs to no dialect.
         module.set_attr("generic", ir.builder(context).get_bool_attr(True))
-        return str(module)
+        text = str(module)
+    if hasattr(options, "allow_fp8e4nv") and "fp8e4b8" not in str(
+        call.types
+    ):  # 3.1 borrows the name of AMD's type for it
+        return text.replace("f8E4M3FNUZ", "f8E4M3FN")
+    return text
 
 
 def _options(kernel: Any, call: Call) -> Any:
@@ -118,7 +125,7 @@ def _source(kernel: Any, call: Call) -> Any:
 
     names = list(call.arguments)
     signature = dict(zip(names, call.types, strict=True))
-    found = leaves(call.types, call.arguments.values())
+    found = _leaves(call.types, call.arguments.values())
     constants = {path: value for path, kind, value in found if kind == "constexpr"}
     if "constexprs" in inspect.signature(ASTSource).parameters:
         return ASTSource(kernel, signature, constants)

@@ -5,15 +5,18 @@ An access is a set of windows of one shape. `starts` holds their first offsets, 
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 Shape = tuple[int, ...]
+_Put = Callable[[Tensor, int, Tensor, Tensor], Tensor]  # index_copy_ or index_add_
 
 
-def elements(storage: torch.UntypedStorage, dtype: torch.dtype) -> Tensor:
+def view(storage: torch.UntypedStorage, dtype: torch.dtype, sizes: Shape, strides: Shape, offset: int) -> Tensor:
     """A tensor of our own over the storage. Like a compiled kernel, it leaves autograd's version counters alone."""
-    return torch.empty(0, dtype=dtype, device=storage.device).set_(storage)
+    return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, offset, sizes, strides)
 
 
 def require(condition: Tensor, error: type[Exception], message: str) -> None:
@@ -40,11 +43,9 @@ def _windows_last(strides: Shape) -> list[int]:
 
 
 def gather(memory: Tensor, starts: Tensor, strides: Shape, sizes: Shape) -> Tensor:
-    if not any(strides):
-        return memory.index_select(0, starts.reshape(-1)).view(starts.shape)
-    picked, order = _all_windows(memory, strides, sizes)[starts.reshape(-1)], _windows_last(strides)
+    picked, order = _all_windows(memory, strides, sizes).index_select(0, starts.reshape(-1)), _windows_last(strides)
     outer = [starts.shape[dimension] for dimension in order[: len(order) + 1 - picked.dim()]]
-    return picked.unflatten(0, outer).permute([order.index(dimension) for dimension in range(len(order))])
+    return picked.view(*outer, *picked.shape[1:]).permute([order.index(dimension) for dimension in range(len(order))])
 
 
 def _as_rows(value: Tensor, outer: Shape, strides: Shape, sizes: Shape) -> Tensor:
@@ -53,18 +54,18 @@ def _as_rows(value: Tensor, outer: Shape, strides: Shape, sizes: Shape) -> Tenso
     return value.expand(*map(max, outer, (1, *sizes))).permute(_windows_last(strides)).reshape(-1, *window)
 
 
-def _put(memory: Tensor, starts: Tensor, rows: Tensor, strides: Shape, sizes: Shape) -> None:
+def _put(memory: Tensor, starts: Tensor, rows: Tensor, strides: Shape, sizes: Shape, put: _Put) -> None:
     windows = _all_windows(memory, strides, sizes)
     if windows.dim() > 1 and not memory.is_cpu and torch.are_deterministic_algorithms_enabled():
         # In this mode torch would make the overlapping windows contiguous, and then copy all of them back.
         for size, stride in zip(windows.shape[1:], windows.stride()[1:], strict=True):
             starts = starts[..., None] + torch.arange(size, device=starts.device) * stride
-        windows = memory
-    windows.index_put_((starts,), rows)
+        windows, starts, rows = memory, starts.view(-1), rows.reshape(-1)
+    put(windows, 0, starts, rows)
 
 
-def scatter(memory: Tensor, starts: Tensor, value: Tensor, strides: Shape, sizes: Shape) -> None:
-    _put(memory, starts.reshape(-1), _as_rows(value, starts.shape, strides, sizes), strides, sizes)
+def scatter(memory: Tensor, starts: Tensor, value: Tensor, strides: Shape, sizes: Shape, put: _Put) -> None:
+    _put(memory, starts.reshape(-1), _as_rows(value, starts.shape, strides, sizes), strides, sizes, put)
 
 
 def scatter_masked(memory: Tensor, starts: Tensor, value: Tensor, mask: Tensor, strides: Shape, sizes: Shape) -> None:
@@ -81,4 +82,4 @@ def scatter_masked(memory: Tensor, starts: Tensor, value: Tensor, mask: Tensor, 
         spare = torch.where(any_active.bool().view(per_row), rows[chosen], _all_windows(memory, strides, sizes)[:1])
         starts = torch.where(mask, starts, starts[chosen] * any_active)
         rows = torch.where(mask.view(per_row), rows, spare)
-    _put(memory, starts, rows, strides, sizes)
+    _put(memory, starts, rows, strides, sizes, Tensor.index_copy_)

@@ -9,12 +9,6 @@ from ..scalars.constants import INTEGER_OF_SIZE, Function
 from .accesses import scatter_masked
 
 
-def add(memory: Tensor, offsets: Tensor, values: Tensor, mask: Tensor) -> None:
-    """For when the old values are not wanted. Adding -0.0 changes no number."""
-    nothing = -0.0 if values.is_floating_point() else 0
-    memory.index_add_(0, offsets * mask, torch.where(mask, values, nothing))
-
-
 def _queues(offsets: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Sort the lanes by address, those that are masked off first. Return the addresses, the order and each turn."""
     offsets, order = offsets.masked_fill(~mask, -1).sort(stable=True)

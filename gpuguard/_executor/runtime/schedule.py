@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections import Counter
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field
@@ -14,8 +15,9 @@ import torch
 class Kind(enum.Enum):
     FRESH = enum.auto()  # returns a new tensor
     POINTWISE = enum.auto()  # likewise, and takes `out=`, which may be one of its operands
+    CONTIGUOUS = enum.auto()  # returns a new tensor, and takes a contiguous `out=` apart from its operands
     VIEW = enum.auto()  # may return the memory of its operand
-    COPY = enum.auto()  # copies its second operand to its first, whose elements are distinct
+    COPY = enum.auto()  # copies its second operand to its first: an `accesses.view` of distinct elements
     WRITE = enum.auto()  # changes memory in some other way
     EFFECT = enum.auto()  # checks or prints
 
@@ -96,12 +98,12 @@ def _compute_into_targets(steps: list[Step], constants: Container[int], live: se
     movable: dict[int, Step] = {}  # since the last write, so their operands still hold the same values
     result = dict(made)
     for step in steps:
-        if step.kind is Kind.POINTWISE and uses[step.output] == 1 and step.output not in live:
+        if step.kind in (Kind.POINTWISE, Kind.CONTIGUOUS) and uses[step.output] == 1 and step.output not in live:
             movable[step.output] = step
         elif step.kind is Kind.COPY and (source := movable.get(step.inputs[1])):
             target = made[step.inputs[0]]
             operands = [made.get(register) for register in source.inputs if register not in constants]
-            if source.shape == target.shape and all(_may_write_over(item, target, step.region) for item in operands):
+            if _fits(source, target) and all(_is_spared(operand, source, target, step.region) for operand in operands):
                 del result[source.output]
                 result[step.output] = source._replace(kind=Kind.WRITE, output=step.output, into=target.output)
         if step.kind in (Kind.COPY, Kind.WRITE):
@@ -109,11 +111,19 @@ def _compute_into_targets(steps: list[Step], constants: Container[int], live: se
     return list(result.values())
 
 
-def _may_write_over(operand: Step | None, target: Step, region: int | None) -> bool:
+def _fits(source: Step, target: Step) -> bool:
+    _, sizes, strides, _ = target.parameters
+    is_contiguous = all(size == 1 or strides[at] == math.prod(sizes[at + 1 :]) for at, size in enumerate(sizes))
+    return source.shape == target.shape and (source.kind is Kind.POINTWISE or is_contiguous)
+
+
+def _is_spared(operand: Step | None, source: Step, target: Step, region: int | None) -> bool:
+    """Is no element of the operand overwritten before it is read?"""
     if operand is None:  # an earlier segment made it, and it may be any view
         return False
-    is_same_view = (operand.inputs, operand.parameters) == (target.inputs, target.parameters)
-    return operand.kind is not Kind.VIEW or operand.region != region or is_same_view
+    if operand.kind is not Kind.VIEW or operand.region != region:
+        return True
+    return source.kind is Kind.POINTWISE and (operand.inputs, operand.parameters) == (target.inputs, target.parameters)
 
 
 def _reuse_temporaries(steps: list[Step], live: set[int]) -> list[Step]:
@@ -136,7 +146,7 @@ def _reuse_temporaries(steps: list[Step], live: set[int]) -> list[Step]:
                 if fits and needed_until[register] == index and register not in viewed:
                     step = step._replace(into=register)
                     break
-        if step.kind in (Kind.FRESH, Kind.POINTWISE) and step.output not in kept:
+        if step.kind in (Kind.FRESH, Kind.POINTWISE, Kind.CONTIGUOUS) and step.output not in kept:
             temporaries[step.output] = (step.shape, step.dtype)
         result.append(step)
     return result

@@ -81,8 +81,18 @@ def _unordered(a: Tensor, b: Tensor) -> Tensor:
 
 # By arith.cmpf's predicate. From 8 on they are also true if either operand is NaN.
 _COMPARISONS: dict[int, Function] = {
-    **dict(enumerate((torch.eq, torch.gt, torch.ge, torch.lt, torch.le, _differ, _negated(_unordered)), start=1)),
-    **dict(enumerate(map(_negated, (_differ, torch.le, torch.lt, torch.ge, torch.gt)), start=8)),
+    1: torch.eq,
+    2: torch.gt,
+    3: torch.ge,
+    4: torch.lt,
+    5: torch.le,
+    6: _differ,
+    7: _negated(_unordered),
+    8: _negated(_differ),
+    9: _negated(torch.le),
+    10: _negated(torch.lt),
+    11: _negated(torch.ge),
+    12: _negated(torch.gt),
     13: torch.ne,
     14: _unordered,
 }

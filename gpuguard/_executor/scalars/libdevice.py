@@ -92,8 +92,8 @@ def _multiply_high(a: Tensor, b: Tensor) -> Tensor:
 
 _SAME_NAME = """acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf erfc erfinv exp exp2 expm1 floor fmod
 hypot isinf isnan lgamma log log10 log1p log2 nextafter pow rsqrt signbit sin sinh sqrt tan tanh trunc"""
-_ROUNDED = {"add": torch.add, "sub": torch.sub, "mul": torch.mul, "div": torch.div, "sqrt": torch.sqrt}
-_ROUNDED |= {"rcp": torch.reciprocal, "rsqrt": torch.rsqrt}
+_ROUNDED: dict[str, Function] = {"add": torch.add, "sub": torch.sub, "mul": torch.mul, "div": torch.div}
+_ROUNDED |= {"sqrt": torch.sqrt, "rcp": torch.reciprocal, "rsqrt": torch.rsqrt}
 _FUNCTIONS: dict[str, Function] = {
     **{name: getattr(torch, name) for name in _SAME_NAME.split()},
     **{f"{precision}{name}_rn": function for name, function in _ROUNDED.items() for precision in "fd"},

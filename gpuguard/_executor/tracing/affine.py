@@ -9,16 +9,16 @@ from ..runtime.tape import Dense, Tape
 from ..scalars.constants import uniform, wrap
 from . import dense
 from .frame import Frame
-from .values import Affine, Box, Range, Split, Value, as_affine, collapsed, extremes, make_affine, single
+from .values import Affine, Box, Pointer, Range, Split, Value, as_affine, collapsed, extremes, make_affine, single
 
 _SAFE = 1 << 61  # below it, sums and differences of a few values fit 64 bits
 
 
-def _linear(*values: Value) -> list[Affine] | None:
+def _linear(a: Value, b: Value) -> tuple[Affine, Affine] | None:
     """The values as Affine, if one is so already and none is anything but Dense."""
-    if not any(isinstance(value, Affine) for value in values) or any(isinstance(v, Split | Box) for v in values):
+    if isinstance(a, Split | Box | Pointer) or isinstance(b, Split | Box | Pointer):
         return None
-    return [as_affine(value) for value in values]  # type: ignore[arg-type]
+    return (as_affine(a), as_affine(b)) if isinstance(a, Affine) or isinstance(b, Affine) else None
 
 
 def _combine(base: Dense, a: Affine, b: Affine, sign: int) -> Dense | Affine:
@@ -102,7 +102,7 @@ def divide(frame: Frame, a: Value, b: Value) -> Value | None:
 
 def remainder(frame: Frame, a: Value, b: Value) -> Value | None:
     quotient = _shared_quotient(frame, a, b)
-    return None if quotient is None else subtract(frame, a, quotient * b)  # type: ignore[operator]
+    return subtract(frame, a, quotient * b) if quotient is not None and isinstance(b, Tensor) else None
 
 
 def less_than(a: Value, b: Value, or_equal: bool, is_signed: bool) -> Value | None:

@@ -15,7 +15,7 @@ from ..scalars import integers
 from ..scalars.constants import Function, uniform
 from . import dense, pointers
 from .frame import Frame
-from .memory import everywhere
+from .memory import accumulate, everywhere
 from .rules import rule
 from .tiles import Memory
 from .values import Pointer, Value, as_affine
@@ -39,7 +39,8 @@ _OPERATIONS: dict[int, Function] = {
 def _update(frame: Frame, op: Op, pointer: Pointer, value: Value, mask: Value | None = None) -> Value:
     operation = _OPERATIONS[op.attributes["atomic_rmw_op"]]
     if operation is torch.add and op.results[0] in op.last_uses:
-        return _apply(frame, op, pointer, [value], mask, atomics.add)
+        accumulate(frame, op, pointer, value, mask)
+        return value  # which stands in for a result that nothing uses
     return _apply(frame, op, pointer, [value], mask, atomics.update, operation)
 
 
@@ -70,6 +71,5 @@ def _apply(
             values = [addresses, *(dense.densify(tape, operand) for operand in operands), active]
             lanes = [dense.reshape(tape, dense.expand(tape, value, shape), (count,)) for value in values]
             found = tape.write(buffer.region, function, [memory.elements(tape), *lanes], *parameters, shape=(count,))
-            if function is not atomics.add:
-                result = dense.select(tape, active, dense.reshape(tape, found, shape), result)
+            result = dense.select(tape, active, dense.reshape(tape, found, shape), result)
     return result

@@ -46,6 +46,8 @@ def _dot(frame: Frame, op: Op, a: Value, b: Value, accumulator: Value) -> Value:
     terms = _Sum(start, left, right)
     if is_fresh and isinstance(start, Node) and isinstance(start.origin, _Sum):
         terms = _lengthened(tape, start.origin, terms) or terms
+    if isinstance(start, Node):
+        start.origin = None  # or each accumulator would keep all earlier ones alive
     result = _accumulate(tape, op, terms.start, _multiply_tiles(tape, op, terms.left, terms.right))
     if isinstance(result, Node):
         result.origin, result.is_used = terms, False

@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from ..frontend.ir import Op
+from ..frontend.ir import FLOAT8, Op
 from ..runtime.tape import Dense, Node, Tape
 from ..scalars.constants import Function, scalar, uniform
 from . import affine, dense, pointers
 from .frame import Frame
 from .rules import ELEMENTWISE, rule
+from .tiles import Tile
 from .values import BUFFER_SPACING, Affine, Box, Pointer, Split, Value, as_affine, collapsed, make_affine, single
 
 _Shortcut = Callable[[Frame, Value, Value], Value | None]
@@ -35,9 +36,15 @@ def _elementwise(frame: Frame, op: Op, *operands: Value) -> Value:
     result = _shortcut(frame, op, operands)
     if result is None:
         result = apply(frame.tape, op.function, operands, op.type.dtype)
+    if _widens(op) and isinstance(result, Node) and isinstance(operands[0], Node):
+        result.origin = operands[0].origin if isinstance(operands[0].origin, Tile) else None  # the same numbers
     if isinstance(result, Tensor) and not result.is_floating_point():
         return collapsed(result)
     return result
+
+
+def _widens(op: Op) -> bool:
+    return op.name == "arith.extf" and op.operand_types[0].element not in FLOAT8
 
 
 def _shortcut(frame: Frame, op: Op, operands: Sequence[Value]) -> Value | None:

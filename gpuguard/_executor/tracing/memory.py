@@ -56,6 +56,25 @@ def _pad(tape: Tape, value: Dense, other: Value, spans: _Spans) -> Value:
     return value
 
 
+def accumulate(frame: Frame, op: Op, pointer: Pointer, value: Value, mask: Value | None) -> None:
+    """An atomic addition whose result is not used."""
+    tape = frame.tape
+    for buffer, offsets, chosen in pointers.targets(tape, pointer, everywhere(op) if mask is None else mask):
+        if simplified := _simplify(frame, chosen):
+            spans, rest = simplified
+            memory, offsets = tiles.Memory(buffer, op.type.dtype, op), _crop_offsets(tape, offsets, spans)
+            added = dense.densify(tape, _crop(tape, value, spans))
+            if rest is not None:  # the other lanes add nothing to the first element; -0.0 changes no number
+                addresses = dense.densify(tape, offsets)
+                if not memory.length:
+                    memory.require(tape, as_affine(addresses), rest)
+                    continue
+                offsets = as_affine(dense.select(tape, rest, addresses, dense.like(addresses, 0)))
+                added = dense.select(tape, rest, added, uniform(-0.0, added.dtype, len(op.type.shape)))
+            sizes = [spans[axis][1] - spans[axis][0] if axis in spans else n for axis, n in enumerate(op.type.shape)]
+            tiles.accumulate(tape, memory, offsets, dense.expand(tape, added, (len(frame), *sizes)))
+
+
 def everywhere(op: Op) -> Tensor:
     """The mask of an access that has none."""
     return uniform(True, torch.bool, len(op.operand_types[0].shape))

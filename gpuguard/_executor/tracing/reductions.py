@@ -7,23 +7,39 @@ from collections.abc import Sequence
 
 import torch
 
-from ..frontend.ir import Op
+from ..frontend.ir import FLOAT8, Op
+from ..frontend.patterns import SOFTMAX, sole_op
 from ..runtime import reducers
-from ..runtime.tape import Dense, Tape
+from ..runtime.schedule import Kind
+from ..runtime.tape import Dense, Node, Tape
 from . import dense
 from .control import run_region
+from .elementwise import apply
 from .frame import Frame
 from .rules import rule
-from .values import Split, Value, resized
+from .values import Split, Value, resized, single
 
 
 def _sole_op(op: Op) -> Op | None:
-    """The op of a combiner that is `return op(a, b)`."""
-    block = op.regions[0][0]
-    if len(op.operands) != 1 or len(block.ops) != 2 or op.type.element == "i1" or op.type.element.startswith("f8"):
-        return None
-    inner, end = block.ops
-    return inner if sorted(inner.operands) == sorted(block.arguments) and end.operands == inner.results else None
+    """torch cannot reduce the carriers of these types as numbers."""
+    return None if op.type.element == "i1" or op.type.element in FLOAT8 else sole_op(op)
+
+
+@rule(SOFTMAX)
+def _softmax(frame: Frame, op: Op, source: Value, numerator: Value, denominator: Value) -> Value:
+    tape, axis = frame.tape, op.attributes["axis"]
+
+    def softmax(x: Dense) -> Dense:
+        return tape.apply(torch.softmax, [x], axis + 1, shape=x.shape, dtype=x.dtype, kind=Kind.CONTIGUOUS)
+
+    if isinstance(source, Node) and source.shape[axis + 1] == op.type.shape[axis]:
+        return softmax(source)
+    is_padded = isinstance(source, Split) and source.axis == axis and single(source.tail) == -math.inf
+    if isinstance(source, Split) and is_padded and source.head.shape[axis + 1] == source.cut:
+        head = softmax(source.head)
+        first = dense.narrow(tape, head, axis + 1, 0, 1)
+        return source._replace(head=head, tail=dense.pointwise(tape, torch.sub, first, first))  # 0, or the row's NaN
+    return apply(tape, torch.div, [numerator, denominator], op.type.dtype)
 
 
 @rule("tt.reduce")

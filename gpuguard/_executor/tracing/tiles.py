@@ -14,6 +14,8 @@ from ..runtime.tape import Dense, Node, Shape, Tape
 from . import dense
 from .values import Affine, Buffer, as_affine, collapsed, common_shape, extremes
 
+_Layout = tuple[Shape, Shape, int]  # the sizes, strides and offset of a view
+
 
 class Memory(NamedTuple):
     """A buffer as one op sees it."""
@@ -30,9 +32,12 @@ class Memory(NamedTuple):
         """All of the buffer, as it is whenever a step uses it."""
         key = (self.buffer, self.dtype)
         if key not in tape.shared:
-            arguments = (self.buffer.storage, self.dtype)
-            tape.shared[key] = tape.view(accesses.elements, *arguments, shape=(self.length,), dtype=self.dtype)
+            tape.shared[key] = self.view(tape, ((self.length,), (1,), 0))
         return tape.shared[key]
+
+    def view(self, tape: Tape, layout: _Layout, region: int | None = None) -> Dense:
+        storage, dtype = self.buffer.storage, self.dtype
+        return tape.view(accesses.view, storage, dtype, *layout, shape=layout[0], dtype=dtype, memory=region)
 
     def holds(self, offsets: Affine) -> bool:
         """Is it known that all of these offsets are inside?"""
@@ -75,8 +80,8 @@ def _windows(tape: Tape, memory: Memory, offsets: Affine, mask: Dense | None) ->
     return offsets._replace(base=collapsed(offsets.base)) if isinstance(offsets.base, Tensor) else offsets
 
 
-def _as_view(offsets: Affine) -> tuple[Shape, Shape, int] | None:
-    """The sizes, strides and offset of one view, if the programs' windows are evenly spaced."""
+def _as_view(offsets: Affine) -> _Layout | None:
+    """One view of all windows, if they are evenly spaced."""
     starts = offsets.base
     if not isinstance(starts, Tensor) or starts.numel() != len(starts):
         return None
@@ -103,7 +108,7 @@ def read(tape: Tape, memory: Memory, offsets: Affine, mask: Dense | None = None)
     if memory.length == 0:
         return dense.like(offsets.base, 0).to(memory.dtype)
     if mask is None and (view := _as_view(offsets)):
-        value = tape.view(torch.as_strided, memory.elements(tape), *view, shape=view[0], memory=memory.buffer.region)
+        value = memory.view(tape, view, memory.buffer.region)
     else:
         starts = offsets.base if mask is None else dense.select(tape, mask, offsets.base, dense.like(offsets.base, 0))
         shape = common_shape([starts.shape, (1, *offsets.sizes)])
@@ -124,11 +129,30 @@ def write(tape: Tape, memory: Memory, offsets: Affine, value: Dense, mask: Dense
     for dimension, size in enumerate(shape):
         if size == 1:  # several values for one address: any of them may win
             value = dense.narrow(tape, value, dimension, value.shape[dimension] - 1, value.shape[dimension])
-    region, elements = memory.buffer.region, memory.elements(tape)
+    region, (starts, *window) = memory.buffer.region, offsets
     if mask is None and (view := _as_view(offsets)) and _is_distinct(*view[:2]):
-        target = tape.view(torch.as_strided, elements, *view, shape=view[0])
-        tape.write(region, Tensor.copy_, [target, value], kind=Kind.COPY)
+        tape.write(region, Tensor.copy_, [memory.view(tape, view), value], kind=Kind.COPY)
     elif mask is None:
-        tape.write(region, accesses.scatter, [elements, offsets.base, value], *offsets[1:])
+        tape.write(region, accesses.scatter, [memory.elements(tape), starts, value], *window, Tensor.index_copy_)
     else:
-        tape.write(region, accesses.scatter_masked, [elements, offsets.base, value, mask], *offsets[1:])
+        tape.write(region, accesses.scatter_masked, [memory.elements(tape), starts, value, mask], *window)
+
+
+def accumulate(tape: Tape, memory: Memory, offsets: Affine, value: Dense) -> None:
+    """Add to memory. The value has its full shape, and all that goes to one address counts."""
+    offsets = _windows(tape, memory, offsets, None)
+    if not _is_distinct(offsets.sizes, offsets.strides):
+        offsets = as_affine(dense.spread(tape, offsets, offsets.axes))
+    memory.require(tape, offsets, None)
+    shape = common_shape([offsets.base.shape, (1, *offsets.sizes)])
+    if shape != value.shape:
+        value = tape.apply(_sum_to, [value], shape, shape=shape, dtype=value.dtype)
+    region, (starts, *window) = memory.buffer.region, offsets
+    if (view := _as_view(offsets)) and _is_distinct(*view[:2]):
+        tape.write(region, Tensor.add_, [memory.view(tape, view), value])
+    else:
+        tape.write(region, accesses.scatter, [memory.elements(tape), starts, value], *window, Tensor.index_add_)
+
+
+def _sum_to(value: Tensor, shape: Shape) -> Tensor:
+    return value.sum_to_size(shape).to(value.dtype)
