@@ -1,0 +1,90 @@
+"""Run a real Windows Python under Wine: `python tests/windows/wine.py -m pytest ...`.
+
+The first run puts Python, torch and triton-windows in .nox/wine-python. It needs Wine, micromamba and uv.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+HOME = ROOT / ".nox" / "wine-python"
+PYTHON = "3.12"
+PACKAGES = ["torch==2.8.0", "triton-windows==3.4.0.post21", "numpy", "setuptools", "hypothesis", "pytest-xdist"]
+# tests/support/overlays.py cannot install these itself: there is no network inside Wine.
+OVERLAYS = ["triton-windows==3.2.0.post21", "nvidia-cuda-nvcc-cu12==12.6.85", "nvidia-cuda-nvcc-cu12==12.8.93"]
+SETTINGS = {
+    "WINEPREFIX": str(HOME / "prefix"),
+    "WINEDEBUG": "-all",
+    # No downloads of Mono and Gecko, no debugger on a crash, and no WMI or C runtime from Wine, which crash Python.
+    "WINEDLLOVERRIDES": "mscoree,mshtml,wbemprox,winedbg.exe=;ucrtbase=n,b",
+    "KMP_AFFINITY": "disabled",  # Intel's OpenMP asks for a processor map that Wine lacks
+    "LC_ALL": "C.UTF-8",  # or Wine cannot store a non-ASCII file name
+}
+
+
+def find_wine():
+    """Debian keeps the 64-bit loader off PATH, behind a script that asks for a 32-bit Wine too."""
+    return shutil.which("wine64", path=os.pathsep.join(["/usr/lib/wine", os.environ.get("PATH", "")]))
+
+
+def wine(*command):
+    """Run a Windows program with no network, where the kernel allows that, and return its exit status."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "VIRTUAL_ENV"))}
+    can_isolate = (
+        shutil.which("unshare") and subprocess.run(["unshare", "-n", "true"], capture_output=True).returncode == 0
+    )
+    command = [*(["unshare", "-n"] if can_isolate else []), find_wine(), *command]
+    # Wine gives a Windows program usable handles for pipes, but not for every terminal or file.
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, env=env | SETTINGS, **pipes) as process:
+        while chunk := process.stdout.read1():
+            sys.stdout.buffer.write(chunk)
+            sys.stdout.flush()
+    return process.returncode
+
+
+def install(target, *requirements):
+    windows = ["--python-platform", "windows", "--python-version", PYTHON]
+    subprocess.run(["uv", "pip", "install", "--quiet", *windows, "--target", target, *requirements], check=True)
+
+
+def set_up_python(requirements):
+    folder = HOME / "python"
+    create = ["create", "--quiet", "--yes", "--prefix", folder, "--platform", "win-64", "--channel", "conda-forge"]
+    subprocess.run(["micromamba", *create, f"python={PYTHON}"], check=True)
+    shutil.rmtree(folder / "lib", ignore_errors=True)  # Windows would take it for Lib
+    install(folder / "Lib" / "site-packages", *requirements)
+    (folder / "Lib" / "site-packages" / "gpuguard.pth").write_text(f"Z:{ROOT}\n", encoding="utf-8")
+
+
+def set_up_overlays():
+    for requirement in OVERLAYS:
+        name = f"{requirement.replace('==', '-')}-cpython-{PYTHON.replace('.', '')}"
+        install(HOME / "overlays" / name, "--no-deps", requirement)
+
+
+def set_up():
+    import tomllib
+
+    requirements = PACKAGES + tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    stamp, wanted = HOME / "installed.txt", "\n".join([str(ROOT), PYTHON, *requirements, *OVERLAYS])
+    if stamp.exists() and stamp.read_text() == wanted:
+        return
+    shutil.rmtree(HOME, ignore_errors=True)
+    HOME.mkdir(parents=True)
+    with ThreadPoolExecutor() as pool:
+        steps = [pool.submit(set_up_python, requirements), pool.submit(set_up_overlays)]
+        if wine("winecfg", "-v", "win10"):
+            sys.exit("Wine could not create its prefix")
+        for step in steps:
+            step.result()
+    stamp.write_text(wanted)
+
+
+if __name__ == "__main__":
+    set_up()
+    sys.exit(wine(HOME / "python" / "python.exe", *sys.argv[1:]))
