@@ -40,9 +40,9 @@ class Dataflow:
         self._functions = functions
         self._ops = list(walk(*functions.values()))
         self._sources: defaultdict[str, set[str]] = defaultdict(set)
-        for region in functions.values():
+        for region in (*functions.values(), *(region for op in self._ops for region in op.regions)):
             blocks = {block.label: block for block in region}
-            for op in walk(region):
+            for op in (op for block in region for op in block.ops):
                 for target, sources in _edges(op, blocks, functions):
                     self._sources[target].update(sources)
 

@@ -1,0 +1,196 @@
+"""Arguments, wrappers, refusals and the user's mistakes."""
+
+import gc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
+
+from gpuguard import GuardError, eager
+from gpuguard._executor import NotExecutable, launch, prepare
+
+from .support import define, every_triton
+
+pytestmark = every_triton
+
+
+@triton.jit
+def bump(target, amount, BLOCK: tl.constexpr, EVEN: tl.constexpr = True):
+    tl.static_assert(BLOCK <= 8)
+    at = target + tl.arange(0, BLOCK)
+    tl.store(at, tl.load(at) + (amount if EVEN else -amount))
+
+
+def configs(*blocks, **options):
+    return [triton.Config({"BLOCK": block}, num_warps=2, **options) for block in blocks]
+
+
+@pytest.mark.parametrize("heuristic_is_outside", [True, False])
+def test_heuristics_and_the_autotuner_nest_either_way(heuristic_is_outside):
+    tune = triton.autotune(configs(16, 4, 2), key=["amount"])
+    decide = triton.heuristics({"EVEN": lambda args: args["amount"] % 2 == 0})
+    kernel, x = decide(tune(bump)) if heuristic_is_outside else tune(decide(bump)), torch.zeros(8)
+    eager(kernel)[lambda meta: (meta["BLOCK"] // 4,)](x, amount=3)
+    assert x.tolist() == [-3] * 4 + [0] * 4  # 16 fails the static_assert, and nothing ran twice
+
+
+def test_pruning_hooks_and_reset_to_zero():
+    seen = []
+    kernel = triton.autotune(
+        configs(8, 4, 2, pre_hook=lambda args: seen.append(args["BLOCK"])),
+        key=["amount"],
+        reset_to_zero=["target"],
+        prune_configs_by={"early_config_prune": lambda all, args, **_: all[args["amount"] :]},
+    )(bump)
+    x = torch.ones(4)
+    for expected in ([2, 2, 0, 0], [4, 4, 0, 0]):  # as in Triton, only the launch that tunes starts from zero
+        eager(kernel)[(1,)](x, 2)
+        assert x.tolist() == expected
+    assert (seen, kernel.best_config.kwargs, kernel.cache) == ([2, 2], {"BLOCK": 2}, {})
+
+
+MISTAKES = {
+    "a block of three": (CompilationError, lambda x: eager(bump)[(1,)](x, 2, 3)),
+    "a failed static_assert": (CompileTimeAssertionFailure, lambda x: eager(bump)[(1,)](x, 2, 16)),
+    "a number for a tensor": (CompilationError, lambda x: eager(bump)[(1,)](5, 2, 4)),
+    "a missing argument": (TypeError, lambda x: eager(bump)[(1,)](x, BLOCK=4)),
+    "an unknown keyword": (KeyError, lambda x: eager(bump)[(1,)](x, 2, 4, num_wraps=4)),
+    "a bad option": (AssertionError, lambda x: eager(bump)[(1,)](x, 2, 4, num_warps=3)),
+    "a fraction in the grid": (TypeError, lambda x: eager(bump)[(1.5,)](x, 2, 4)),
+    "a number for the grid": (TypeError, lambda x: eager(bump)[1](x, 2, 4)),
+    "no kernel": (TypeError, lambda x: eager(print)[(1,)](x)),
+    "a tuned argument": (ValueError, lambda x: eager(triton.autotune(configs(2, 4), [])(bump))[(1,)](x, 2, BLOCK=4)),
+}
+
+
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_mistakes_raise_what_triton_raises(mistake):
+    (error, call), x = MISTAKES[mistake], torch.zeros(16)
+    with pytest.raises(error):
+        call(x)
+    assert not x.any()
+
+
+REFUSED = {
+    "tl.store(x, tl.inline_asm_elementwise('mov.u32 $0, %smid;', '=r', [], tl.int32, True, 1))": "inline_asm.*%smid",
+    "tl.store(x, libdevice.add_rz(tl.load(x) * 1.5, 2.0))": "__nv_fadd_rz",
+    "tl.store(tl.load(x).to(tl.int64).to(tl.pointer_type(tl.int32)), 1)": "tt.int_to_ptr",
+    "while tl.atomic_cas(x, 0, 1) == 1: pass": "spin lock.*tt.atomic_cas",
+    "while tl.atomic_xchg(x, 1) == 1: pass": "spin lock.*tt.atomic_rmw",
+    "while tl.atomic_add(x, 0) < 4: pass": "spin lock.*tt.atomic_rmw",
+    "while tl.load(x, volatile=True) < 4: pass": "spin lock.*tt.load",
+}
+
+
+@pytest.mark.parametrize("statement", REFUSED)
+def test_refusal_names_the_op_and_comes_before_any_write(statement):
+    kernel = triton.jit(define(f"def kernel(x, BLOCK: tl.constexpr):\n    tl.store(x, 1)\n    {statement}"))
+    kernel = triton.autotune(configs(2, 4, pre_hook=lambda args: args["x"].zero_()), [], reset_to_zero=["x"])(kernel)
+    x = torch.full((1,), 7, dtype=torch.int32)
+    with pytest.raises(NotExecutable, match=f"kernel kernel .*{REFUSED[statement]}.*gpuguard.register_fallback"):
+        launch(kernel, (2,), [x], {})
+    with pytest.raises(GuardError, match=REFUSED[statement]) as caught:
+        eager(kernel)[(2,)](x)
+    assert (caught.value.diagnosis.code, x.item()) == ("kernel-not-executable", 7)
+
+
+@pytest.mark.stack("2.8", "2.16")
+def test_gluon_is_refused():
+    from triton.experimental import gluon
+
+    with pytest.raises(GuardError, match="Gluon"):
+        eager(gluon.jit(define("def kernel(x):\n    pass")))[(1,)](torch.zeros(1))
+
+
+def test_meta_tensors_are_refused():
+    with pytest.raises(GuardError, match="meta device"):
+        eager(bump)[(1,)](torch.zeros(4, device="meta"), 2, 4)
+
+
+def test_preparing_runs_nothing():
+    x = torch.ones(4)
+    prepare(triton.autotune(configs(4, 2), [], reset_to_zero=["target"])(bump), [x, 2], {})
+    assert x.eq(1).all()
+
+
+def test_scalars_have_the_types_that_triton_gives_them():
+    @triton.jit
+    def kernel(target, value, unused=None):
+        tl.store(target, value + value)
+
+    target = torch.zeros(1, dtype=torch.float64)
+    for value, doubled in [(1, 2), (2**30, -(2**31)), (2**31, 2**32), (2**63 + 2, 4), (0.1, 0.20000000298023224)]:
+        eager(kernel)[(1,)](target, value)
+        assert target.item() == doubled
+
+
+def test_constexprs_that_compare_equal_are_told_apart():
+    @triton.jit
+    def kernel(target, VALUE: tl.constexpr):
+        tl.store(target, (tl.program_id(0) + 16777217) * VALUE)
+
+    target = torch.zeros(1, dtype=torch.int32)
+    for value, expected in [(1, 16777217), (1.0, 16777216)]:
+        eager(kernel)[(1,)](target, value)
+        assert target == expected
+
+
+@pytest.mark.stack("2.8", "2.16")
+def test_tuples_and_functions_as_arguments():
+    @triton.jit
+    def kernel(pointers, amounts, FUNCTION: tl.constexpr):
+        tl.store(pointers[1], FUNCTION(tl.load(pointers[0])) + amounts[0] + amounts[1])
+
+    x, y = torch.tensor([3.0]), torch.zeros(1)
+    for body, expected in [("x * x", 10.5), ("-x", -1.5)]:  # two functions with one name
+        eager(kernel)[(1,)]((x, y), (1, 0.5), triton.jit(define(f"def kernel(x):\n    return {body}")))
+        assert y == expected
+
+
+def test_a_changed_global_is_an_error_as_in_triton():
+    function, x = define("def kernel(x):\n    tl.store(x, VALUE)", VALUE=tl.constexpr(3)), torch.zeros(1)
+    kernel = triton.jit(function)
+    eager(kernel)[(1,)](x)
+    function.__globals__["VALUE"] = tl.constexpr(4)
+    with pytest.raises(RuntimeError, match="VALUE has changed"):
+        eager(kernel)[(1,)](x)
+
+
+def test_threads_share_a_kernel_from_its_first_launch():
+    kernel = triton.autotune(configs(16, 8), key=["amount"])(triton.jit(bump.fn))
+
+    def work(amount):
+        x = torch.zeros(8)
+        for _ in range(50):
+            eager(kernel)[(1,)](x, amount)
+        return x.tolist()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(8))) == [[50 * amount] * 8 for amount in range(8)]
+
+
+def test_no_tensor_outlives_the_launch():
+    x = torch.zeros(4)
+    storage = weakref.ref(x.untyped_storage())
+    gc.disable()
+    try:
+        eager(bump)[(1,)](x, 2, 4)
+        del x
+        assert storage() is None
+    finally:
+        gc.enable()
+
+
+def test_the_default_device_and_dtype_do_not_matter():
+    x = torch.zeros(4)
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.device("meta"):
+            eager(triton.jit(bump.fn))[(1,)](x, 0.5, 4)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert x.eq(0.5).all()
