@@ -6,7 +6,7 @@ import pytest
 
 from gpuguard._diagnosis.commands import Shell
 
-AWKWARD = ["plain", "two words", "triton>=3.2,<3.3", "it's", '"; echo x; "', "$(id) `id` $HOME", "a\\", "%PATH%", ""]
+AWKWARD = ["plain", "two words", "triton>=3.2,<3.3", "it's", '"; echo x; "', "$(id) `id` $HOME", "a\\", ""]
 ECHO = "import json, sys; print(json.dumps(sys.argv[1:]))"
 
 
@@ -14,6 +14,10 @@ def test_the_systems_shell_hands_each_argument_over_unchanged():
     shell = Shell("cmd" if sys.platform == "win32" else "posix")
     line = shell.command(sys.executable, "-c", ECHO, *AWKWARD)
     assert json.loads(subprocess.run(line, shell=True, capture_output=True, check=True).stdout) == AWKWARD
+
+
+def test_a_percent_sign_is_escaped_outside_the_quotes_for_cmd():
+    assert Shell("cmd").quote("a %b") == '"a "^%"b"'
 
 
 @pytest.mark.parametrize(

@@ -79,11 +79,18 @@ def test_the_programs_own_fault_anywhere_in_the_chain_forbids_a_diagnosis(own):
         "raise IndexError('map::at')",
         "b'\\xff'.decode()",
         "raise AttributeError(\"module 'triton' has no attribute 'cdivv'\")",
+        "raise subprocess.CalledProcessError(1, ['gcc', 'main.c', '-O3'])",
         "subprocess.run([sys.executable, '-c', 'exit(1)'], check=True)",
     ],
 )
 def test_generic_errors_in_the_users_code_are_the_users(source):
     assert code_of(WrapperError(raised(source, json=json, subprocess=subprocess, sys=sys))) is None
+
+
+@pytest.mark.parametrize("file", ["/srv/test_triton.py", "/srv/triton_cache_demo.py", "/srv/pytorch/triton/train.py"])
+def test_a_script_named_after_the_toolchain_is_still_the_users(file):
+    for source in ("raise ImportError(\"cannot import name 'jitt' from 'triton'\")", "b'\\xff'.decode()"):
+        assert code_of(raised(source, file)) is None
 
 
 def test_an_error_from_a_compile_worker_is_judged_by_the_frames_in_its_text():
@@ -96,7 +103,7 @@ def test_an_error_from_a_compile_worker_is_judged_by_the_frames_in_its_text():
 
 
 def test_what_the_compiler_printed_names_the_reason():
-    command, reason = ["gcc", "/tmp/tmpa/main.c", "-O3"], "/usr/bin/ld: cannot find -lcuda"
+    command, reason = ["gcc", "/tmp/tmpa/cuda_utils.c", "-O3"], "/usr/bin/ld: cannot find -lcuda"
     assert code_of(subprocess.CalledProcessError(1, command, stderr=reason.encode())) == "libcuda-not-found"
     assert code_of(subprocess.CalledProcessError(1, command), console=reason) == "libcuda-not-found"
 

@@ -9,6 +9,8 @@ from tests.support import overlays
 
 OFF = {"GPUGUARD_MODE": "off"}
 EVERY_TRITON = {
+    # These come first: once a launch has worked, the newest Triton needs no C compiler any more.
+    "bug_in_the_handler": None,
     "no_c_compiler": "no-compiler",
     "c_compiler_that_is_gone": "no-compiler",
     "c_compiler_that_fails": "host-compile-failed",
@@ -22,7 +24,6 @@ EVERY_TRITON = {
     "bad_assembly": None,
     "missing_ir_file": None,
     "index_error_in_a_hook": None,
-    "bug_in_the_handler": None,
 }
 # In text, the first error of a chain is a failure in its own right, and the user's words look like the tools'.
 FITS_IN_TEXT = {"bug_in_the_handler", "static_assertion", "wrong_shapes"}
@@ -35,7 +36,6 @@ def check(computer, expected):
         assert verdict["code"] == expected[name], verdict["text"]
         if name not in FITS_IN_TEXT:
             assert verdict["in_text"][:1] == ([expected[name]] if expected[name] else []), verdict["text"]
-    return verdicts
 
 
 @pytest.mark.stack("2.8")

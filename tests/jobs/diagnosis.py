@@ -11,6 +11,7 @@ from unittest import mock
 import torch
 import triton
 import triton.language as tl
+import triton.runtime.build
 
 import gpuguard
 from gpuguard._diagnosis.errors import classify
@@ -66,14 +67,17 @@ def script(text):
     return path
 
 
-def compile_afresh(function=lambda x: x.sin() + 1, device="cpu", settings=None, **options):
+def compile_afresh(function=lambda x: x.sin() + 1, settings=None):
     torch._dynamo.reset()
     with torch._inductor.config.patch(settings or {}):
-        torch.compile(function, **options)(torch.zeros(8).to(device))
+        torch.compile(function)(torch.zeros(8))
 
 
 def launch_with(**values):
     """Triton builds its launcher again for each new signature, once its cache is out of the way."""
+    for function in vars(triton.runtime.build).values():  # newer releases remember the compiler
+        if hasattr(function, "cache_clear"):
+            function.cache_clear()
     with variables(**{"TRITON_CACHE_DIR": tempfile.mkdtemp(dir=Path.cwd()), **values}):
         triton.jit(fill.fn)[(1,)](on_card(16), 1)
 
@@ -203,7 +207,6 @@ def judge(names):
             text, found = "".join(traceback.format_exception(error)), classify(error)
             verdicts[name] = {
                 "code": found and found.code,
-                "fix": found and found.fix,
                 "in_text": [diagnosis.code for diagnosis in gpuguard.diagnose(text)],
                 "text": text,
             }

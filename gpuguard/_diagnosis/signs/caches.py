@@ -91,7 +91,7 @@ SIGNS = (
         "cache-corrupt",
         *_DAMAGED_DATA,
         after=INDUCTOR_WRAPPERS,
-        raised_in=(NO_FRAME, "/{torch|triton}/"),
+        raised_in=(NO_FRAME, "torch/_{dynamo|functorch}/", *INDUCTOR_FRAMES, *TRITON_FRAMES),
         needs_facts=True,
     ),
     Sign("cache-corrupt", "codec can't decode", after=("'utf-{8|16|32}",), raised_in=_JSON_READERS),
@@ -128,6 +128,6 @@ SIGNS = (
     Sign(
         "cache-corrupt python-headers-missing triton-version-mismatch",
         "PY_SSIZE_T_CLEAN macro must be defined",
-        near=(*TOOLCHAIN, "triton", "sage"),
+        near=(*TOOLCHAIN, "triton", "{sage attention|sageatt}"),
     ),
 )

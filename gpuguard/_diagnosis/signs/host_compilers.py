@@ -6,6 +6,7 @@ from .places import GENERATED_CODE, INDUCTOR_FRAMES, INDUCTOR_WRAPPERS, TOOLCHAI
 _TRITON_BUILD = "triton/{runtime/build|common/build|compiler}.py in _build"
 _BUILD_CODE = (_TRITON_BUILD, "_inductor/cpp_builder.py")
 _ANY_REASON = "no-compiler msvc-broken python-headers-missing libcuda-not-found cache-unusable path-too-long"
+_FOR_TRITON = ("{triton|cuda_utils|-lcuda|cuda.lib|/wd4819}",)
 _ABSENT = "'{: No such file| not found| file not found}"
 _MSVC_HEADERS = (
     "{algorithm|array|atomic|cmath|cstddef|cstdint|string|vector|omp.h|stdio.h|stdlib.h|stddef.h|stdbool.h|assert.h"
@@ -127,20 +128,22 @@ _FAILED = (
     Sign("host-compile-failed", "C++ compile error", after=INDUCTOR_WRAPPERS, explained_by=_ANY_REASON),
     Sign(
         "host-compile-failed msvc-broken python-headers-missing",
-        "{main|cuda_utils|__triton_launcher}.{c|cpp}', '{/nologo|/LD|/O2}",
+        "{main|cuda_utils|__triton_launcher|nvidia/driver}.{c|cpp}', '{/nologo|/LD|/O2}",
+        near=_FOR_TRITON,
         explained_by=_ANY_REASON,
     ),
     Sign(
         "host-compile-failed python-headers-missing libcuda-not-found",
-        "{main|cuda_utils|__triton_launcher}.{c|cpp}', '{-O3|-shared}",
+        "{main|cuda_utils|__triton_launcher|nvidia/driver}.{c|cpp}', '{-O3|-shared}",
         "tcc.exe', ... returned non-zero exit status {status}",
+        near=_FOR_TRITON,
         explained_by=_ANY_REASON,
     ),
     Sign(
         "host-compile-failed python-headers-missing libcuda-not-found",
         "CalledProcessError: ",
         raised_in=_BUILD_CODE,
-        unless=("'{/nologo|/LD}'",),
+        unless=("', '/nologo",),
         explained_by=_ANY_REASON,
     ),
 )

@@ -1,6 +1,6 @@
 """Words that show where a generic error comes from."""
 
-TRITON_FRAMES = ("triton/{runtime|compiler|backends|common|third_party|_C|knobs|windows_utils|__init__|init}",)
+TRITON_FRAMES = ("triton/{runtime|compiler|backends|common|third_party|knobs|windows_utils|__init__|init}",)
 INDUCTOR_FRAMES = ("torch/_inductor/",)
 INDUCTOR_WRAPPERS = ("backend='{inductor|compile_fn}' raised", "{InductorError|LoweringException|SubprocException}")
 TOOLCHAIN = (*TRITON_FRAMES, *INDUCTOR_FRAMES, *INDUCTOR_WRAPPERS)
@@ -19,6 +19,7 @@ GENERATED_CODE = (
     "C++ compile error",
     "{tmp|temp}{NAME}/main.{c|obj}",
     " main.c ",
+    "nvidia/driver.c",
 )
 
 ATTENTION_LIBRARIES = ("{flash_attn|flashinfer|xformers|sageattention|sageattn|spas_sage|mslk|natten}",)

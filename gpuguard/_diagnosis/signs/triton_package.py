@@ -3,13 +3,22 @@
 from . import Sign, Weight
 from .places import INDUCTOR_FRAMES, INDUCTOR_WRAPPERS, TRITON_FRAMES
 
-_TORCH_FRAMES = (*INDUCTOR_FRAMES, "torch/utils/_triton.py", "/torch/{PATH}.py in <module>", "xformers/")
+_TORCH_FRAMES = (
+    *INDUCTOR_FRAMES,
+    "torch/utils/_triton.py",
+    "torch/{_dynamo|_higher_order_ops|sparse}/{PATH}.py in <module>",
+    "xformers/{triton|ops}/",
+)
 _NOT_IN_THIS_TRITON = (
     "cannot import name '{name}' from 'triton{'|.}",
     "No module named 'triton.{module}",
     "module 'triton{|.compiler|.compiler.compiler|.runtime|.runtime.jit|.runtime.driver}' has no attribute '{name}",
     "'{KernelMetadata|CompiledKernel|JITFunction|Autotuner|CudaUtils|CudaDriver|ASTSource|AttrsDescriptor}'"
     "{ object|} has no attribute '{name}",
+)
+_IMPORTING_TRITON = (
+    "triton/{runtime|compiler|backends|language|knobs|testing|__init__|init}{PATH}.py in <module>",
+    "triton/backends/{PATH}.py in {_discover_backends|_load_module}",
 )
 _NO_SOURCE = "{could not get source code|source code not available|lineno is out of bounds}"
 _JIT = ("triton/runtime/{jit|interpreter}.py",)
@@ -26,7 +35,7 @@ _LOADING = (
         "libtriton-load-failed",
         "{ImportError|OSError}: {PATH}.so",
         "ImportError: DLL load failed",
-        raised_in=("triton/{PATH}.py in <module>",),
+        raised_in=_IMPORTING_TRITON,
     ),
     Sign(
         "triton-install-conflict",
@@ -50,7 +59,7 @@ _LOADING = (
     Sign(
         "triton-install-conflict triton-version-mismatch",
         *_NOT_IN_THIS_TRITON,
-        raised_in=("triton/{PATH}.py in {<module>|_discover_backends|_load_module}",),
+        raised_in=_IMPORTING_TRITON,
     ),
 )
 
