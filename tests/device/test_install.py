@@ -100,8 +100,14 @@ def test_where_no_build_simply_fits(text, words):
 def test_table_holds_only_what_was_published():
     last = {build.variant: build.release.torch for build in published("linux")}
     assert last == {
-        "cu118": "2.7.1", "cu121": "2.5.1", "cu124": "2.6.0", "cu126": "2.14.1",
-        "cu128": "2.11.0", "cu129": "2.8.0", "cu130": "2.14.1", "cu132": "2.16.0",
+        "cu118": "2.7.1",
+        "cu121": "2.5.1",
+        "cu124": "2.6.0",
+        "cu126": "2.14.1",
+        "cu128": "2.11.0",
+        "cu129": "2.8.0",
+        "cu130": "2.14.1",
+        "cu132": "2.16.0",
     }
     for build in (*published("linux"), *published("windows"), *published("linux-aarch64")):
         for target in build.targets:

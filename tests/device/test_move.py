@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from gpuguard._machine.gpus import read_gpus
+
 ON_CPU, ON_CARD = ["cpu", 4], ["cuda", 4]
 LACKS = "torch-lacks-gpu-arch"
 # For each lane, a machine on which its torch can use no card, and the cause.
@@ -61,7 +63,7 @@ def test_scripts_that_may_not_move(machine):
         *("hides_the_cards", "is_one_rank_of_two", "in_repair_mode", "asks_in_strict_mode"),
         *("turns_strict_after_the_move", "disables_the_site", "uninstalls_after_the_move"),
     )
-    assert_outcome(hidden, None, ("device-not-visible", "raised"))
+    assert_outcome(hidden, None)  # the script caught the error, so it may only have been probing
     assert_outcome(rank, None, (LACKS, "raised"))
     assert "[gpuguard] device-not-visible" in hidden["text"]
     assert f"[gpuguard] {LACKS}" in rank["text"]
@@ -88,7 +90,7 @@ def test_cpu_build(machine):
     assert_outcome(hard_codes, ON_CPU, (code, "fell-back"))
     assert_outcome(queries, 0, (code, "fell-back"))
     assert {"GuardError", "AssertionError"} <= set(refused["error"])
-    assert (hidden["error"][0], hidden["events"]) == ("AssertionError", [[code, "raised"]])
+    assert (hidden["error"][0], hidden["events"]) == ("AssertionError", [])
     assert_outcome(cpu_only, [False, "torch.bfloat16", True])
 
 
@@ -105,16 +107,17 @@ def test_old_driver_gives_both_ways_out_and_asking_never_raises(machine):
 
 
 def test_one_good_card_and_one_bad(machine):
-    bad, good, both, first_of_both, compiles = run_scripts(
+    bad, good, both, first_of_both, strict, compiles = run_scripts(
         machine(gpu="p40 rtx3060"),
         *("picks_the_first_card", "picks_the_second_card", "uses_the_second_of_both", "hard_codes"),
-        "compiles_once_a_card_works",
+        *("uses_the_first_of_both_strictly", "compiles_once_a_card_works"),
     )
     assert_outcome(bad, ON_CPU, (LACKS, "fell-back"))
     assert_outcome(good, [*ON_CARD, 0])
     assert_outcome(both, ON_CARD, (LACKS, "warned"))
     assert "no kernel image" in first_of_both["text"]
-    for outcome in (bad, both, first_of_both):
+    assert strict["error"][0] == "GuardError"
+    for outcome in (bad, both, first_of_both, strict):
         assert "export CUDA_VISIBLE_DEVICES=1" in outcome["said"]
     assert compiles["value"] == [[2, 2], [2, 2]], compiles
 
@@ -127,10 +130,24 @@ def test_a_working_card_is_left_alone(machine):
     assert_outcome(rehearsal, ON_CPU, ("forced-fallback", "fell-back"))
 
 
-def test_without_a_card_the_error_is_raised_with_its_diagnosis(machine):
-    asks, hard_codes = run_scripts(machine(env={"CUDA_VISIBLE_DEVICES": None}), "asks", "hard_codes")
-    if asks["value"] == ON_CARD:
-        pytest.skip("this machine has a card")
-    assert_outcome(asks, ON_CPU)
-    assert_outcome(hard_codes, None, ("driver-unavailable", "raised"))
-    assert hard_codes["error"][0] == "RuntimeError"
+@pytest.mark.skipif(bool(read_gpus().driver), reason="needs a machine without a card")
+def test_without_a_card_a_probe_is_silent_and_a_fatal_error_is_diagnosed(machine):
+    script = """if True:
+        import gpuguard, torch
+        try:
+            torch.cuda.init()
+        except (RuntimeError, AssertionError):
+            print("probed", torch.cuda.is_available(), flush=True)
+        torch.ones(1).cuda()
+    """
+    outcome = machine().python("-c", script, check=False)
+    before, after = outcome.output.split("probed False")
+    assert (outcome.status, "[gpuguard]" in before, "GuardError" in after) == (1, False, False)
+    assert outcome.actions in ({("driver-unavailable", "raised")}, {("cpu-only-torch", "raised")})
+
+
+def test_an_extension_without_code_for_the_card_moves_nothing(machine):
+    (outcome,) = run_scripts(machine(gpu="v100"), "calls_an_extension_without_code_for_the_card")
+    codes, evidence, *result = outcome["value"]
+    assert (codes, result, outcome["events"]) == (["extension-lacks-gpu-arch"], ON_CARD, [])
+    assert "xformers" in evidence.values()

@@ -54,6 +54,7 @@ def test_every_probe_gives_right_values_where_its_kernels_compute(machine):
     assert {"device", "compile", "triton", "xformers"} == {event["site"] for event in outcome.events}
 
 
+@pytest.mark.stack("2.1", "2.8", "2.16")
 def test_wrong_values_are_caught(machine):
     script = "from gpuguard._cli.doctor import kernels; kernels.triton_dot('cuda')"
     outcome = machine(gpu="rtx4090").python("-c", script, check=False)

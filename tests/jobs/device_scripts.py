@@ -7,6 +7,7 @@ import torch
 
 import gpuguard
 from gpuguard._compat.architectures import Target
+from gpuguard._guards import device
 from gpuguard._machine import torch_build
 from tests.jobs.device import attach_arithmetic
 
@@ -20,8 +21,8 @@ def become_a_cpu_build():
     gpuguard.install()
 
 
-def hard_codes(device="cuda"):
-    total = (torch.ones(2).to(device) + 1).sum()
+def hard_codes(where="cuda"):
+    total = (torch.ones(2).to(where) + 1).sum()
     return [total.device.type, total.item()]
 
 
@@ -128,6 +129,11 @@ def uses_the_second_of_both():
     return hard_codes("cuda:1")
 
 
+def uses_the_first_of_both_strictly():
+    gpuguard.configure(mode="strict")
+    return hard_codes()
+
+
 def is_mispredicted():
     """The wheel's list leaves out a card that its kernels do run on."""
     attach_arithmetic()
@@ -139,9 +145,8 @@ def is_mispredicted():
 
 
 def rehearses():
-    gpuguard.uninstall()
     gpuguard.configure(force="device", mode="strict")
-    gpuguard.install()
+    device.prepare_rehearsal()
     return hard_codes()
 
 
@@ -169,4 +174,19 @@ def compiles_once_a_card_works():
 
     attach_arithmetic()
     compiled = torch.compile(step, backend="eager", fullgraph=True)
-    return [compiled(torch.ones(2, device=device)).tolist() for device in ("cpu", "cuda:1")]
+    return [compiled(torch.ones(2, device=where)).tolist() for where in ("cpu", "cuda:1")]
+
+
+def calls_an_extension_without_code_for_the_card():
+    import xformers.ops  # noqa: F401
+
+    attach_arithmetic()
+    x = torch.ones(4, 8, device="cuda", dtype=torch.float16)
+    try:
+        torch.ops.xformers.silu_bw_fused(x, x, x)
+    except RuntimeError as error:
+        return [
+            [diagnosis.code for diagnosis in gpuguard.diagnose(error)],
+            gpuguard.diagnose(error)[0].evidence,
+            *hard_codes(),
+        ]

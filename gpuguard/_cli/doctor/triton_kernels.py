@@ -1,16 +1,17 @@
-"""The probes' Triton kernels."""
+"""The probes' Triton kernels. Triton reads annotations, and old releases take only `constexpr`."""
+# mypy: disable-error-code="no-untyped-def, untyped-decorator"
 
 import triton
 import triton.language as tl
 
 
-@triton.jit  # type: ignore[untyped-decorator]
-def row_energy(rows: tl.tensor, energy: tl.tensor, width: tl.constexpr) -> None:
+@triton.jit
+def row_energy(rows, energy, width: tl.constexpr):
     row = tl.load(rows + tl.program_id(0) * width + tl.arange(0, width))
     tl.store(energy + tl.program_id(0), tl.sum(row * row, axis=0))
 
 
-@triton.jit  # type: ignore[untyped-decorator]
-def square_product(left: tl.tensor, right: tl.tensor, product: tl.tensor, size: tl.constexpr) -> None:
+@triton.jit
+def square_product(left, right, product, size: tl.constexpr):
     cells = tl.arange(0, size)[:, None] * size + tl.arange(0, size)[None, :]
     tl.store(product + cells, tl.dot(tl.load(left + cells), tl.load(right + cells)))

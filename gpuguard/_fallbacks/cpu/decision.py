@@ -27,6 +27,7 @@ _SWITCH = "GPUGUARD_DISABLE=device turns this off, and GPUGUARD_MODE=repair make
 _AT_START = f"THIS JOB IS RUNNING ON THE CPU, many times slower than on the GPU.\n{_SWITCH}"
 _AT_EXIT = f"THIS JOB RAN ON THE CPU; the GPU was not used.\n{_SWITCH}"
 _WHERE = "torch.cuda"
+_UNSAID = "_gpuguard_unsaid_fault"
 
 
 @dataclass
@@ -84,7 +85,7 @@ def answers_query(index: int | None = None) -> bool:
 
 def takes_placement(index: int | None = None) -> bool:
     """For calls that put something on the card. Raises where torch cannot, and the job may not move."""
-    fault = _confirm()
+    fault = _confirm(index)
     if fault is None or not _exists(index):
         return False
     if not _move(fault):
@@ -108,15 +109,34 @@ def give_up(error: Exception) -> None:
             # The error tells what the facts cannot, such as a driver that broke since; the facts give the exact fix.
             foreseen = outage.diagnose_failed_start()
             fault = Fault(foreseen if foreseen.code == diagnosis.code else diagnosis, "device", _WHERE)
-        if fault:
-            replace(fault, replaces=type(error)).give_up(error, _why_not_moved())
+        if fault is None:
+            return
+        fault = replace(fault, replaces=type(error))
+        if _policy.mode() == "fallback" and (outage.are_cards_hidden() or not read_gpus().driver) and not _state.outage:
+            _note_quietly(fault, error)
+        else:
+            fault.give_up(error, _why_not_moved())
+
+
+def _note_quietly(fault: Fault, error: Exception) -> None:
+    """With no card in sight, trying CUDA is how many programs probe for one. Only an error that ends the job is said."""
+    _ladder.add_note(error, render(fault.diagnosis))
+    vars(error)[_UNSAID] = fault
+    atexit.unregister(_say_if_fatal)
+    atexit.register(_say_if_fatal)
+
+
+def _say_if_fatal() -> None:
+    error = getattr(sys, "last_value", None)
+    if error and (fault := getattr(error, _UNSAID, None)):
+        fault.give_up(error, _why_not_moved())
 
 
 def has_outage() -> bool:
     return _state.outage is not None and _policy.is_guarded("device")
 
 
-def _confirm() -> Fault | None:
+def _confirm(placing_on: int | None = None) -> Fault | None:
     if outage.is_trying() or not _policy.is_guarded("device"):
         return None
     if _policy.is_forced("device"):
@@ -126,19 +146,22 @@ def _confirm() -> Fault | None:
     with _lock:
         if not _state.is_decided:
             with contained("device", "trying the cards"):
-                _decide()
+                _decide(placing_on)
             _state.is_decided = True
     return _state.outage
 
 
-def _decide() -> None:
+def _decide(placing_on: int | None) -> None:
     finding = outage.try_the_cards()
     if finding and finding.is_total:
         _state.outage = Fault(finding.diagnosis, "device", _WHERE, finding.raises)
         return
-    _state.when_a_card_works()
     if finding:
-        Fault(finding.diagnosis, "device", _WHERE).warn("left the cards and their numbers as they are")
+        fault = Fault(finding.diagnosis, "device", _WHERE)
+        if placing_on in finding.failing and _policy.mode() != "fallback":
+            raise fault.refusal("another card works, but the cards are never renumbered")
+        fault.warn("left the cards and their numbers as they are")
+    _state.when_a_card_works()
 
 
 def _would_asking_start_cuda() -> bool:

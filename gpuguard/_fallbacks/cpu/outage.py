@@ -28,6 +28,7 @@ class Finding:
     diagnosis: Diagnosis
     is_total: bool  # False: some other card works
     raises: type[BaseException] = RuntimeError
+    failing: tuple[int, ...] = ()  # the cards that a kernel failed on, as torch counts them
 
 
 def is_trying() -> bool:
@@ -78,7 +79,8 @@ def try_the_cards() -> Finding | None:
     failing = [card for card in cards if facts.obstacles(card) and _NO_CODE.search(str(failure_on(card.index)))]
     if not failing:
         return None
-    return Finding(check_torch(facts.confirmed_without_code(failing))[-1], failing == cards)
+    diagnosis = check_torch(facts.confirmed_without_code(failing))[-1]
+    return Finding(diagnosis, failing == cards, failing=tuple(card.index for card in failing))
 
 
 def diagnose_failed_start() -> Diagnosis:

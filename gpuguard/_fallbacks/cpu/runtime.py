@@ -109,6 +109,7 @@ QUERIES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("set_device", "set_device_index", "set_device_idx", "set_per_process_memory_fraction"), _nothing),
     **dict.fromkeys(("reset_peak_memory_stats", "reset_accumulated_memory_stats"), _nothing),
     **dict.fromkeys(("current_device", "current_device_index", "current_device_idx"), _always(0)),
+    **dict.fromkeys(("utilization", "memory_usage", "device_memory_used"), _always(0)),
     **dict.fromkeys(("current_stream", "default_stream"), _always(Stream())),
     **dict.fromkeys(("mem_get_info", "get_memory_info"), lambda device=None: host_memory()),
     "get_device_name": _always(NAME),
