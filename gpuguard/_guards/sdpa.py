@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from .. import _policy
+from .._compat.architectures import parse_targets
 from .._compat.attention import FIRST_FLASH, cutlass_flaw
 from .._compat.builds import obstacles
 from .._compat.toolkits import Release
@@ -69,12 +70,12 @@ class _Site:
         if patches is None:
             return
         with contained("sdpa", "judging the cards"):
-            build = imported_build(torch)
+            targets = parse_targets(torch._C._cuda_getArchFlags() or "")
             capabilities = map(torch.cuda.get_device_capability, range(torch._C._cuda_getDeviceCount()))
             arches = {major * 10 + minor for major, minor in capabilities}
             has_old, has_new = any(a < FIRST_FLASH for a in arches), any(a >= FIRST_FLASH for a in arches)
-            may_misjudge_old = has_new or Release.parse(build.version) < CHECKS_DTYPE_FROM
-            if (has_old and may_misjudge_old) or any(cutlass_flaw(build.targets, arch) for arch in arches):
+            may_misjudge_old = has_new or Release.parse(torch.__version__) < CHECKS_DTYPE_FROM
+            if (has_old and may_misjudge_old) or any(cutlass_flaw(targets, arch) for arch in arches):
                 self.step_in("CUDA")
             elif any(lacks_flash(torch, arch) for arch in arches):
                 self.watch_math_switch("CUDA")

@@ -130,7 +130,7 @@ def _follow(plan: Plan, fmha: ModuleType, layer: Layer, original: Callable[..., 
         name = faults.gpuguard_file_notice(plan.remedy, plan.obstacle, *plan.trouble)
         inputs.query = notices.give_when_run(name, inputs.query)
     else:
-        operators.check_inputs(layer, inputs)  # the plan may have been made for an earlier, valid call
+        operators.normalised(fmha, layer, inputs)  # it validates: the plan may be from an earlier, valid call
         faults.notice_for(plan.remedy, plan.obstacle, *plan.trouble).give()
     if plan.op is None and not plan.obstacle:
         return _fall_back(fmha, layer, call)

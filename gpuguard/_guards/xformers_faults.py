@@ -14,10 +14,9 @@ from .._compat.architectures import Target, covers, parse_targets
 from .._compat.attention import cutlass_flaw, family, is_torchs_own, operator_flaw
 from .._diagnosis.record import Diagnosis
 from .._fallbacks.attention import notices
-from .._fallbacks.attention.backends import card_arch, lacks_dtype
+from .._fallbacks.attention.backends import card_arch, lacks_dtype, torch_targets
 from .._fallbacks.attention.notices import Notice, constant
 from .._ladder import Fault, rehearsal
-from .._machine.torch_build import imported_build
 from .attention_faults import describe, name_device
 
 # The extension that holds each family's kernels, where it is not xformers' main one.
@@ -75,7 +74,7 @@ def notice_for(remedy: str, obstacle: str, *trouble: Any) -> Notice:
 
 def _wheel_targets(op: Any) -> tuple[Target, ...]:
     """The architectures of an operator that xformers compiled itself. Empty: it did not, or does not say."""
-    is_bundled = any(name in sys.modules for name in _BUNDLED.get(family(op.NAME), ()))
+    is_bundled = any(sys.modules.get(name) for name in _BUNDLED.get(family(op.NAME), ()))
     is_in_main_library = getattr(op.OPERATOR, "_qualified_op_name", "").startswith("xformers::")
     build = getattr(sys.modules.get("xformers._cpp_lib"), "_build_metadata", None)
     if build is None or not (is_bundled or is_in_main_library):
@@ -92,14 +91,14 @@ def _flaw(op: Any, device: torch.device) -> str:
     if seen := _seen_to_fail.get((family(op.NAME), device)):
         return seen
     if is_torchs_own(op.NAME):
-        return cutlass_flaw(imported_build(torch).targets, card_arch(device)) if family(op.NAME) == "cutlass" else ""
+        return cutlass_flaw(torch_targets(), card_arch(device)) if family(op.NAME) == "cutlass" else ""
     return operator_flaw(op.NAME, _wheel_targets(op), card_arch(device))
 
 
 def may_lack_image(op: Any, device: torch.device) -> bool:
     """Whether torch has code for the card, while nothing is known of the library behind this operator."""
     is_unknown = not is_torchs_own(op.NAME) and not _wheel_targets(op)
-    return is_unknown and covers(imported_build(torch).targets, card_arch(device))
+    return is_unknown and covers(torch_targets(), card_arch(device))
 
 
 def remember_flaw(operator_family: str, device: torch.device, flaw: str) -> bool:

@@ -1,7 +1,8 @@
-"""Supplies the attention of an xformers that has none, as 0.0.36 has none without mslk."""
+"""xformers whose attention does not even import: its libraries do not load, or from 0.0.36 it lacks mslk."""
 
 from __future__ import annotations
 
+import importlib
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
@@ -13,9 +14,21 @@ from .._dynamo import untraced
 from .patches import Patches
 
 FMHA = "xformers.ops.fmha"
+FLASH_LIBRARIES = ("xformers._C_flashattention", "xformers._C_flashattention3", "xformers.flash_attn_3._C")
 
 
-def patch(ops: ModuleType, patches: Patches) -> None:
+def hide_unloadable(xformers: ModuleType, patches: Patches) -> None:
+    """xformers does without these libraries where they are absent, but `xformers.ops` dies on one that is broken."""
+    if getattr(xformers._cpp_lib, "_cpp_library_load_exception", None) is None or _policy.mode() != "fallback":
+        return
+    for name in FLASH_LIBRARIES:
+        try:
+            importlib.import_module(name)
+        except ImportError:
+            _install(name, None, patches)
+
+
+def supply_attention(ops: ModuleType, patches: Patches) -> None:
     if "memory_efficient_attention" in vars(ops):
         return
     from .._fallbacks.attention import supplied
@@ -56,12 +69,12 @@ def _module(name: str, contents: dict[str, Any], *, is_package: bool = False) ->
     return module
 
 
-def _install(name: str, module: ModuleType, patches: Patches) -> None:
+def _install(name: str, module: Any, patches: Patches) -> None:
     previous = sys.modules.get(name)
     sys.modules[name] = module
 
     def remove() -> None:
-        if sys.modules.get(name) is module:
+        if name in sys.modules and sys.modules[name] is module:
             del sys.modules[name]
             if previous is not None:
                 sys.modules[name] = previous

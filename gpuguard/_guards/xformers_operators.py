@@ -13,6 +13,7 @@ from .._compat.attention import family
 from .._errors import GuardError
 from .._fallbacks.attention import biases
 from .._fallbacks.attention import xformers as fallback
+from .._fallbacks.attention.traceable import is_compiling
 from . import xformers_faults as faults
 from .xformers_faults import Trouble
 
@@ -38,23 +39,20 @@ def _is_training(layer: Layer, inputs: Any) -> bool:
     )
 
 
-def _normalised(layer: Layer, inputs: Any) -> Any:
-    """A copy as the operators would see it. Invalid inputs raise xformers' own errors, in its own order."""
-    copy = type(inputs)(**{name: getattr(inputs, name) for name in faults.gpuguard_fields(type(inputs))})
-    if _is_training(layer, inputs):
-        copy.normalize_bmhk()
-    copy.validate_inputs()
-    copy.normalize_bmhk()
-    return copy
-
-
-def check_inputs(layer: Layer, inputs: Any) -> None:
-    (_normalised(layer, inputs) if inputs.query.dim() == 3 else inputs).validate_inputs()
+def normalised(fmha: ModuleType, layer: Layer, inputs: Any) -> Any:
+    """As the operators would see them. Invalid inputs raise xformers' own errors, in its own order."""
+    if inputs.query.dim() not in (4, 5):  # xformers reshapes these in place
+        inputs = fmha.Inputs(**{name: getattr(inputs, name) for name in faults.gpuguard_fields(fmha.Inputs)})
+        if not _is_training(layer, inputs):
+            inputs.validate_inputs()
+        inputs.normalize_bmhk()
+    inputs.validate_inputs()
+    return inputs
 
 
 def is_well_formed(fmha: ModuleType, layer: Layer, call: Call) -> bool:
     try:
-        inputs = _normalised(layer, call["inp"])
+        inputs = normalised(fmha, layer, call["inp"])
         has_operators = all(op is None or issubclass(op, fmha.common.AttentionOpBase) for op in _asked(layer, call))
         has_bias = inputs.attn_bias is None or isinstance(inputs.attn_bias, torch.Tensor | fmha.AttentionBias)
     except Exception:
@@ -71,7 +69,7 @@ def _asked(layer: Layer, call: Call) -> tuple[Any, Any]:
 
 def plan(fmha: ModuleType, layer: Layer, call: Call, is_forced: bool) -> Plan | None:
     """None: leave the call alone, because it will work or because it is the caller's mistake."""
-    inputs = _normalised(layer, call["inp"])
+    inputs = normalised(fmha, layer, call["inp"])
     device, dtype = inputs.query.device, inputs.query.dtype
     if device.type == "meta" or not dtype.is_floating_point or not fallback.bias_fits(call["inp"]):
         return None
@@ -88,7 +86,8 @@ def plan(fmha: ModuleType, layer: Layer, call: Call, is_forced: bool) -> Plan | 
     forward, backward = _asked(layer, call)
     trouble = Trouble(device, dtype, flawed[0] if flawed else None, backward or forward, False)
     others = _choose(fmha, layer, call, inputs, is_free=True)
-    if not others:
+    # Tracing CUTLASS's backward operator fails outright, on the CPU tensors that it passes for a seed.
+    if not others or (is_compiling() and len(others) > 1 and others[1] is fmha.cutlass.BwOp):
         return Plan(trouble, None, "", obstacle)
     op = (others[0], others[1] if len(others) > 1 else None) if layer == "autograd" else others[0]
     return Plan(trouble, op, " and ".join([other.NAME for other in others]), "")
@@ -158,7 +157,7 @@ def blame(error: RuntimeError, fmha: ModuleType, layer: Layer, call: Call, follo
     found = _LACKS_KERNEL.search(message) or _LACKS_IMAGE.search(message)
     if not found or isinstance(error, GuardError) or (followed and followed.op is None):
         return False
-    inputs = _normalised(layer, call["inp"])
+    inputs = normalised(fmha, layer, call["inp"])
     if layer == "lse" and inputs.p != 0:
         return False  # the autograd layer, outside, can still replace both passes
     chosen = _choose(fmha, layer, call, inputs, is_free=followed is not None)

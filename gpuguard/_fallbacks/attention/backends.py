@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._compat.architectures import Target, parse_targets
 from ..._compat.attention import FIRST_FLASH, cutlass_flaw
-from ..._machine.torch_build import imported_build
 
 
 class Backend(IntEnum):
@@ -65,6 +65,11 @@ def card_arch(device: torch.device | int) -> int:
     return major * 10 + minor
 
 
+def torch_targets() -> tuple[Target, ...]:
+    """Ask only once CUDA has started: the question bars CUDA in later forks."""
+    return parse_targets(torch._C._cuda_getArchFlags() or "")
+
+
 @functools.cache
 def efficient_flaw(device: torch.device | int, dtype: torch.dtype) -> str:
     """Why the memory-efficient backend must not run although torch chose it, or ""."""
@@ -72,7 +77,7 @@ def efficient_flaw(device: torch.device | int, dtype: torch.dtype) -> str:
         return ""
     if lacks_dtype(device, dtype):
         return f"has no bfloat16 kernel below sm_{FIRST_FLASH}"
-    return cutlass_flaw(imported_build(torch).targets, card_arch(device))
+    return cutlass_flaw(torch_targets(), card_arch(device))
 
 
 def lacks_dtype(device: torch.device | int, dtype: torch.dtype) -> bool:

@@ -1,0 +1,65 @@
+"""The SDPA fallback, rehearsed on the CPU, against torch's own attention in float64."""
+
+import pytest
+import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from torch.nn.functional import scaled_dot_product_attention as sdpa
+
+import gpuguard
+from tests.attention.reference import assert_close, assert_matches, exact, random
+
+pytestmark = [pytest.mark.stack, pytest.mark.usefixtures("seeded_torch", "rehearsed")]
+
+HAS_GROUPS = torch.__version__ >= "2.5"
+# The leading dimensions of the query, and of the key and value.
+LEADING = [((), ()), ((3,), (3,)), ((2, 4), (2, 4)), ((2, 4), (1, 1)), ((2, 1, 2), (3, 2))]
+GROUPED = ((2, 4), (2, 2))
+
+
+@pytest.fixture
+def rehearsed():
+    gpuguard.uninstall()
+    gpuguard.configure(force="sdpa")
+    gpuguard.install()
+    yield
+    gpuguard.uninstall()
+
+
+def unguarded(function):
+    return gpuguard.guard(mode="off")(function)
+
+
+@settings(max_examples=60, suppress_health_check=list(HealthCheck))
+@given(
+    leading=st.sampled_from([*LEADING, GROUPED] if HAS_GROUPS else LEADING),
+    lengths=st.tuples(st.integers(1, 9), st.integers(1, 9)),
+    mask=st.sampled_from(["none", "causal", "boolean", "learnt"]),
+    dtype=st.sampled_from([torch.float32, torch.bfloat16, torch.float64]),
+    scale=st.sampled_from([None, 0.4]),
+)
+def test_shapes_and_masks(leading, lengths, mask, dtype, scale):
+    shapes = [(*leading[0], lengths[0], 8), (*leading[1], lengths[1], 8), (*leading[1], lengths[1], 5)]
+    inputs = [torch.randn(shape).to(dtype) for shape in [*shapes, *[lengths] * (mask == "learnt")]]
+    options = {"is_causal": mask == "causal", "scale": scale} | ({"enable_gqa": True} if leading is GROUPED else {})
+    if mask == "boolean":
+        options["attn_mask"] = (torch.rand(lengths) < 0.5).index_fill(1, torch.tensor(0), True)
+
+    def run(*tensors):
+        return sdpa(*tensors, **options)
+
+    assert_matches(run, inputs, unguarded(run))
+    assert [event["code"] for event in gpuguard.report()["events"]] == ["forced-fallback"]
+
+
+def test_function_transforms_see_through_it():
+    inputs = random(3, 1, 2, 6, 8)
+    per_sample = torch.func.vmap(torch.func.grad(lambda *qkv: sdpa(*qkv, is_causal=True).square().sum()))
+    assert_close(per_sample(*inputs), unguarded(per_sample)(*map(exact, inputs)))
+
+
+def test_second_derivatives_are_refused_as_by_the_fused_kernels():
+    query, key, value = (tensor.requires_grad_() for tensor in random(1, 2, 6, 8))
+    (gradient,) = torch.autograd.grad(sdpa(query, key, value).square().sum(), query, create_graph=True)
+    with pytest.raises(RuntimeError, match="differentiate twice"):
+        gradient.sum().backward()

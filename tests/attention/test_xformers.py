@@ -1,0 +1,76 @@
+import pytest
+
+from tests.support.overlays import overlay
+from tests.support.scenarios import scenario_tests
+
+EVERY_RELEASE = [
+    "cuda_is_not_started_early",
+    "a_healthy_call_is_left_alone",
+    "mistakes_surface_on_every_card",
+    "a_rehearsal_runs_no_kernel_of_xformers",
+    "valid_inputs_that_no_operator_takes",
+    "a_missing_backward_operator_is_noticed_before_the_forward_pass",
+    "bfloat16_falls_back_on_the_old_card_alone",
+    "each_mode_and_switch",
+    "a_named_operator_that_the_card_lacks_is_replaced",
+    "what_cannot_be_matched_is_refused",
+    "threads_share_one_diagnosis_and_no_tensor_is_kept",
+    "plans_do_not_pile_up",
+    "compiling_a_healthy_call_gives_the_same_graphs",
+]
+
+
+def on_cards(release, scenarios, gpu):
+    return pytest.mark.stack(release)(scenario_tests("attention_xformers", [*EVERY_RELEASE, *scenarios], gpu=gpu))
+
+
+test_0_0_23 = on_cards(
+    "2.1",
+    [
+        "cutlass_from_an_older_cards_ptx_is_never_launched",
+        "a_kernel_that_is_missing_at_run_time_is_tried_once",
+        "the_fallback_compiles_in_pieces",
+    ],
+    "rtx3060 t4",
+)
+test_0_0_29 = on_cards("2.6", ["the_fallback_compiles_whole"], "rtx3060 t4")
+test_0_0_32 = on_cards(
+    "2.8",
+    [
+        "blackwell_keeps_a_fused_kernel",
+        "blackwell_is_saved_from_the_backward_operator_too",
+        "the_fallback_compiles_whole",
+        "the_repair_compiles_whole",
+        "a_compiled_call_obeys_the_mode",
+        "a_unet_is_identical_when_healthy_and_close_when_not",
+    ],
+    "rtx3060 t4 rtx5080",
+)
+
+
+def run_on(stack, *scenarios):
+    for failure in stack.run("scenarios:run", "attention_xformers", scenarios).value.values():
+        assert failure is None, failure
+
+
+@pytest.mark.stack("2.16")
+def test_0_0_35(machine):
+    runtime = overlay("nvidia-cuda-runtime-cu12==12.8.90") / "nvidia" / "cuda_runtime" / "lib"  # torch brings 13
+    stack = machine(gpu="rtx3060 t4 rtx5080", overlays=[overlay("xformers==0.0.35")], env={"LD_LIBRARY_PATH": runtime})
+    run_on(stack, *EVERY_RELEASE, "a_release_that_rules_blackwell_out_falls_back", "the_fallback_compiles_whole")
+
+
+@pytest.mark.stack("2.8")
+def test_an_extension_built_for_another_torch(machine):
+    run_on(machine(gpu="rtx3060", overlays=[overlay("xformers==0.0.30")]), "an_extension_for_another_torch_falls_back")
+
+
+@pytest.mark.stack("2.1")
+def test_the_guard_may_be_imported_last(machine):
+    events = machine(gpu="t4").run("attention_late_import:attend").events
+    assert {(event["site"], event["action"]) for event in events} == {("xformers", "fell-back"), ("sdpa", "fell-back")}
+
+
+@pytest.mark.stack("2.6")
+def test_a_job_that_was_moved_to_the_cpu(machine):
+    run_on(machine(gpu="rtx5070ti"), "it_follows_the_job_to_the_cpu")
