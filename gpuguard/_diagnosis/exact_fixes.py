@@ -1,4 +1,4 @@
-"""Fixes that name this machine's own versions and folders, for the causes that no pre-check words."""
+"""Fixes that name this machine's own versions and folders, in the place of the catalogue's general words."""
 
 from __future__ import annotations
 
@@ -6,57 +6,42 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
-from .._compat.builds import release_of
-from .._compat.install import triton_windows_requirement
-from .._machine.packages import installed_version, required_versions
-from .commands import pip_command
-
-_TRITONS = ("triton", "triton-windows", "pytorch-triton")
+from .checks import triton_package
+from .checks.survey import read_survey
+from .record import Diagnosis
 
 
-def exact_fix(code: str) -> str | None:
-    """None: the catalogue's words are the best there are."""
-    return _FIXES[code]() if code in _FIXES else None
-
-
-def _matching_triton() -> str | None:
-    if sys.platform != "win32":
-        pin = required_versions("torch", "triton")
-        return f"triton{pin.specifier}" if pin else None
-    torch = installed_version("torch")
-    release = release_of(torch) if torch else None
-    return triton_windows_requirement(release.triton_windows) if release and release.triton_windows else None
-
-
-def _installed_tritons() -> dict[str, str]:
-    return {name: version for name in _TRITONS if (version := installed_version(name))}
-
-
-def _install_triton() -> str | None:
-    wanted = _matching_triton()
-    return pip_command("install", wanted) if wanted and not _installed_tritons() else _reinstall_triton()
+def with_exact_fix(diagnosis: Diagnosis) -> Diagnosis:
+    fix = _FIXES[diagnosis.code]() if diagnosis.code in _FIXES else None
+    return replace(diagnosis, fix=fix) if fix else diagnosis
 
 
 def _reinstall_triton() -> str | None:
-    wanted, installed = _matching_triton(), _installed_tritons()
-    if wanted is None or not installed:
-        return None
-    return f"{pip_command('uninstall', '-y', *installed)}\n{pip_command('install', wanted)}"
+    survey = read_survey()
+    return "\n".join(triton_package.reinstall_triton(survey)) if triton_package.wanted_release(survey) else None
 
 
 def _match_triton() -> str | None:
-    wanted = _matching_triton()
-    if wanted is None:
-        return None
+    survey = read_survey()
     otherwise = "If that is installed already, upgrade the library that the traceback ends in."
-    return f"{pip_command('install', wanted)}\n{otherwise}"
+    return (
+        "\n".join([*triton_package.install_triton(survey), otherwise])
+        if triton_package.wanted_release(survey)
+        else None
+    )
 
 
 def _leave_one_triton() -> str | None:
     commands = _reinstall_triton()
     return commands and f"Rename any triton.py or triton folder of your own. If there is none:\n{commands}"
+
+
+def _upgrade_triton() -> str | None:
+    foreseen = (finding.diagnosis for finding in triton_package.check_assemblies(read_survey()))
+    return next((diagnosis.fix for diagnosis in foreseen if diagnosis.code == "triton-too-old-for-gpu"), None)
 
 
 def _clear_caches() -> str:
@@ -74,7 +59,8 @@ def _install_headers() -> str | None:
 
 
 _FIXES: dict[str, Callable[[], str | None]] = {
-    "triton-missing": _install_triton,
+    "triton-missing": _reinstall_triton,
+    "triton-too-old-for-gpu": _upgrade_triton,
     "triton-version-mismatch": _match_triton,
     "triton-install-conflict": _leave_one_triton,
     "cache-corrupt": _clear_caches,

@@ -16,7 +16,7 @@ from .._machine.triton_install import read_triton
 from .catalogue import describe
 from .checks.toolchain import check_toolchain, read_toolchain
 from .checks.torch_cuda import TorchOnCards, check_torch, read_torch_on_cards
-from .exact_fixes import exact_fix
+from .exact_fixes import with_exact_fix
 from .matcher import Finding
 from .record import Diagnosis
 
@@ -46,13 +46,13 @@ class Facts:
         for foreseen in self._foreseen(set(finding.codes)):
             if foreseen.code in (*finding.codes, *finding.sign.explained_by):
                 evidence = {**finding.evidence, **foreseen.evidence}
-                return [replace(foreseen, severity="error", evidence=evidence)], True
+                return [replace(with_exact_fix(foreseen), severity="error", evidence=evidence)], True
         verdicts = {code: self._holds(code, finding) for code in finding.codes}
         confirmed = [code for code, holds in verdicts.items() if holds][:1]
         codes = confirmed or [code for code, holds in verdicts.items() if holds is None]
         if not codes and not finding.needs_facts:  # the message is sure, so the facts must be incomplete
             codes = list(finding.codes)
-        found = [replace(describe(code, fix=exact_fix(code)), evidence=dict(finding.evidence)) for code in codes]
+        found = [replace(with_exact_fix(describe(code)), evidence=dict(finding.evidence)) for code in codes]
         return found, bool(confirmed)
 
     def _foreseen(self, codes: set[str]) -> list[Diagnosis]:

@@ -7,6 +7,7 @@ They go in only where a card looks unusable; elsewhere the one patch is on a fun
 from __future__ import annotations
 
 import functools
+import traceback
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -60,10 +61,17 @@ def _explain_failure(start_cuda: Callable[[], Any]) -> Callable[[], Any]:
         try:
             return start_cuda()
         except (RuntimeError, AssertionError) as error:
-            if _policy.is_guarded("device"):
+            if _policy.is_guarded("device") and not _is_compilers_probe():
                 from .._fallbacks.cpu import decision
 
                 decision.give_up(error)
             raise
 
     return start
+
+
+def _is_compilers_probe() -> bool:
+    """Inductor tries CUDA for its cache key, in CPU jobs too, and catches the failure."""
+    return any(
+        frame.f_globals.get("__name__") == "torch._inductor.codecache" for frame, _ in traceback.walk_stack(None)
+    )

@@ -87,7 +87,13 @@ def _judge(arch: int, variables: frozenset[tuple[str, str]]) -> Verdict | None:
     if not chain.ptxas_trouble:  # otherwise Triton might hang on it
         chain = read_toolchain(triton, arch, _ask_for_ptxas(arch))
     diagnosis = check_toolchain(chain)
-    return Verdict(chain, diagnosis, choose_route(chain, other_assemblers())) if diagnosis else None
+    if diagnosis is None:
+        return None
+    from .._diagnosis.exact_fixes import with_exact_fix  # a healthy job never loads the doctor's rules
+
+    with contained("triton", "working out the fix"):
+        diagnosis = with_exact_fix(diagnosis)
+    return Verdict(chain, diagnosis, choose_route(chain, other_assemblers()))
 
 
 def _ask_for_ptxas(arch: int) -> list[Path]:

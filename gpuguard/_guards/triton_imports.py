@@ -46,11 +46,13 @@ def hide_if_broken(_: ModuleType, patches: Patches) -> None:
 
 def why_triton_is_missing(diagnosis: Diagnosis) -> Diagnosis:
     """Inductor also calls Triton missing when it does not load, or lacks a name that this torch expects."""
+    from .._diagnosis.exact_fixes import with_exact_fix
+
     if _hidden_because:
         return _hidden_because[0]
     error = _import_failure()
     if error is None:
         version = sys.modules["triton"].__version__
-        return describe("triton-version-mismatch", torch=installed_version("torch"), triton=version)
+        return with_exact_fix(describe("triton-version-mismatch", torch=installed_version("torch"), triton=version))
     is_absent = isinstance(error, ModuleNotFoundError) and sys.modules.get("triton") is None
     return diagnosis if is_absent and "triton._C" not in str(error) else _diagnose(error)

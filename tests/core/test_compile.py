@@ -39,6 +39,11 @@ test_when_the_compiler_breaks_before_backward = pytest.mark.stack("2.1", "2.8", 
 )
 
 
+def test_a_healthy_cpu_job_is_silent_even_in_strict_mode(machine):
+    outcome = machine(env={"GPUGUARD_MODE": "strict", "CUDA_VISIBLE_DEVICES": ""}).run("compile:key_the_cache")
+    assert outcome.is_silent
+
+
 @pytest.mark.stack("2.6")
 def test_a_card_that_inductor_refuses(machine):
     outcome = machine(gpu="p40", driver="551.61").run("compile:train_on", "cuda")
@@ -52,6 +57,7 @@ def test_a_triton_that_is_too_new_for_torch(machine):
     outcome = machine(gpu="rtx4090", overlays=[overlays.overlay("triton==3.4.0")]).run("compile:train_on", "cuda")
     assert outcome.value is True
     assert outcome.actions == {("triton-version-mismatch", "fell-back")}
+    assert "triton==3.2.0" in outcome.events[0]["fix"]
 
 
 @pytest.mark.stack("2.8", "2.16")

@@ -74,6 +74,7 @@ def test_a_card_that_llvm_would_abort_on(machine):
     with_ptxas = broken.run("kernels:every_kind_of_launch", env={"CUDA_HOME": overlays.ptxas("12.8").parents[1]})
     assert_repaired(with_ptxas, "triton-too-old-for-gpu")
     assert {launch["arch"] for launch in with_ptxas.launched("multiply")} == {120}
+    assert "torch==2.7.1+cu128" in with_ptxas.events[0]["fix"]
     assert_repaired(broken.run("kernels:with_no_other_ptxas"), "triton-too-old-for-gpu", image="ptx")
     strict = broken.run("kernels:normalise", env={"GPUGUARD_MODE": "strict"}, check=False)
     assert (strict.status, strict.actions) == (1, {("triton-too-old-for-gpu", "raised")})

@@ -291,3 +291,10 @@ def one_kernel(in_workers=False):
         async_compile.AsyncCompile.warm_pool()
         pool.ready_future.result(timeout=300)
     torch.compile(lambda x: x.softmax(-1).sin())(torch.ones(4, 64, device="cuda"))
+
+
+def key_the_cache():
+    """Inductor does this for every graph, and tries to start CUDA on the way."""
+    from torch._inductor.codecache import CacheBase
+
+    CacheBase.get_system()

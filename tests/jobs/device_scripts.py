@@ -7,7 +7,6 @@ import torch
 
 import gpuguard
 from gpuguard._compat.architectures import Target
-from gpuguard._guards import device
 from gpuguard._machine import torch_build
 from tests.jobs.device import attach_arithmetic
 
@@ -146,7 +145,6 @@ def is_mispredicted():
 
 def rehearses():
     gpuguard.configure(force="device", mode="strict")
-    device.prepare_rehearsal()
     return hard_codes()
 
 

@@ -41,7 +41,7 @@ def install_triton(survey: Survey, *options: str) -> list[str]:
     return [survey.shell.pip("install", *options, requirement)]
 
 
-def _reinstall(survey: Survey) -> list[str]:
+def reinstall_triton(survey: Survey) -> list[str]:
     installed = survey.triton.distributions
     return [*([survey.shell.pip("uninstall", "-y", *installed)] if installed else []), *install_triton(survey)]
 
@@ -49,7 +49,7 @@ def _reinstall(survey: Survey) -> list[str]:
 def check_triton_package(survey: Survey) -> Iterator[Finding]:
     triton = survey.triton
     installed = ", ".join(f"{name} {version}" for name, version in triton.distributions.items())
-    reinstall = "\n".join(_reinstall(survey))
+    reinstall = "\n".join(reinstall_triton(survey))
     if triton.impostor or (triton.distributions and not triton.version):
         summary = "`import triton` finds no whole Triton."
         fix = f"If that is a file or a folder of your own, rename it. Otherwise:\n{reinstall}"
