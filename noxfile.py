@@ -1,9 +1,19 @@
 """The checks and the version matrix. `nox` runs them all; `nox -s torch-2.8 -- -k name` runs a part."""
 
+import os
+import shutil
+from pathlib import Path
+
 import nox
 
 nox.options.default_venv_backend = "uv"
 nox.options.reuse_venv = "yes"
+nox.options.error_on_missing_interpreters = True
+
+# The lanes use several Pythons. nox downloads those that it cannot find, and does not look inside pyenv.
+PYENV = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+os.environ["PATH"] = os.pathsep.join([os.environ["PATH"], *map(str, PYENV.glob("versions/3.*/bin"))])
+NEWEST_PYTHON = next((version for version in ("3.15", "3.14") if shutil.which(f"python{version}")), "3.13")
 
 MAIN_LANE = "2.8"
 # torch release -> Python, and what is installed beside it. Each torch brings its own Triton.
@@ -23,7 +33,7 @@ LANES = {
     ),
     "2.1": ("3.10", ["torch==2.1.2", "xformers==0.0.23.post1", "numpy<2", "setuptools<70"]),
     "2.6": ("3.12", ["torch==2.6.0", "xformers==0.0.29.post3", "numpy", "setuptools"]),
-    "2.16": ("3.13", ["torch==2.16.0", "xformers==0.0.36", "numpy"]),
+    "2.16": (NEWEST_PYTHON, ["torch==2.16.0", "xformers==0.0.36", "numpy"]),
 }
 
 

@@ -119,7 +119,7 @@ def give_up(error: Exception) -> None:
 
 
 def _note_quietly(fault: Fault, error: Exception) -> None:
-    """With no card in sight, trying CUDA is how many programs probe for one. Only an error that ends the job is said."""
+    """With no card in sight, many programs try CUDA only to probe for one. Say only an error that ends the job."""
     _ladder.add_note(error, render(fault.diagnosis))
     vars(error)[_UNSAID] = fault
     atexit.unregister(_say_if_fatal)
