@@ -31,7 +31,8 @@ def gather(passage: Passage, match: re.Match[str]) -> dict[str, str]:
     if match[0].startswith(("[errno", "[winerror")):
         evidence["path"] = quoted_path(passage.text[place : place + REACH])
     before = passage.text[max(place - 200, 0) : place]
-    if library := _LIBRARY_FILE.search(before) or _PACKAGE.search(passage.origin(place)):
+    library = _LIBRARY_FILE.search(before) or _PACKAGE.search(passage.origin(place))
+    if library and library[1] != "torch":  # nearly every error is raised there, whoever is at fault
         evidence["library"] = library[1]
     start = max(place - REACH // 2, 0)
     for clue in CLUES:

@@ -148,10 +148,13 @@ FAILURES = {
     "extension-abi-mismatch": [
         f"OSError: {LINUX}/torchaudio/lib/libtorchaudio.so: undefined symbol: _ZNK5torch8autograd4Node4nameEv",
         trace(WINDOWS, "torchaudio/_extension/utils.py:_load_lib", "OSError: [WinError 127] Процедура не найдена"),
+        "RuntimeError: Tried to instantiate class 'torchaudio.Decoder', but it does not exist!",
     ],
     "extension-lacks-gpu-arch": [
         trace(LINUX, "pytorch3d/ops/knn.py:forward torch/_ops.py:__call__", NO_IMAGE),
         "error in roi_pool_forward: no kernel image is available for execution on the device",
+        "NotImplementedError: No compiled cutlass_scaled_mm for CUDA device capability: 120. Required capability: 90",
+        "ERROR : Arch conditional MMA instruction used without targeting sm90a compute capability. Aborting.",
     ],
     "torch-lacks-gpu-arch": [
         "UserWarning: Found GPU0 Tesla V100 which is of compute capability (CC) 7.0.\n" + trace(LINUX, "", NO_IMAGE),

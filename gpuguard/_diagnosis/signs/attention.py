@@ -82,7 +82,11 @@ SIGNS = (
         "Expected is_sm90 || is_sm8x ... to be true, but got false",
         "only supports gpu architectures in the range [sm{N}, sm{N}]",
     ),
-    Sign("attention-inputs-unsupported attention-kernel-wrong-arch", "Expected is_sm{N} ... to be true, but got false"),
+    Sign(
+        "attention-inputs-unsupported attention-kernel-wrong-arch",
+        "Expected is_sm{N} ... to be true, but got false",
+        "FlashAttention backward for head dim",
+    ),
     Sign(
         "dtype-unsupported-on-gpu attention-kernel-wrong-arch attention-inputs-unsupported",
         "cutlass{F|B}: no kernel found to launch",
@@ -93,7 +97,6 @@ SIGNS = (
         "No available kernel. Aborting execution",
         "No viable backend for scaled_dot_product_attention",
         "No {execution plans support the graph|valid execution plans built|execution plans built successfully}",
-        "FlashAttention backward for head dim",
         "FlashAttention{| forward| backward} only supports head dimension at most {limit}",
         "{attn_bias|attn_bias_ptr|query|key|value|LSE} is not correctly aligned",
         "This flash attention build does not support",

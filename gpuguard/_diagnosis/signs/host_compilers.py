@@ -20,6 +20,7 @@ _MISSING = (
     Sign(
         "no-compiler",
         "Failed to find {C|C++} compiler",
+        "No working C++ compiler found in torch._inductor.config.cpp.cxx: (None, '{compiler}')",
         "No working C++ compiler found",
         "InvalidCxxCompiler: ",
         "Compiler: {compiler} is not found",

@@ -68,7 +68,7 @@ _BUILDS = (
         "The quantization method {NAME} is not supported for the current GPU",
         "{tf32|TF32} requires Ampere or a newer GPU",
         "Device compute capability {capability} or higher required for FP8",
-        "FP8 quantized models is only supported on GPUs with compute capability",
+        "{FP8|MXFP4} quantized models is only supported on GPUs with compute capability",
         "bf16 mixed precision requires PyTorch >= 1.10 and a supported device",
         "{bf16|bfloat16|BF16} is not supported on {this|your|the current} {GPU|device|hardware}",
     ),
