@@ -51,6 +51,7 @@ SEAMS: tuple[Seam, ...] = (
     Seam("xformers", "xformers.ops.fmha", "xformers:patch"),
     Seam("xformers", "mslk.attention.fmha", "xformers:patch"),
     Seam("xformers", "xformers", "xformers_missing:hide_unloadable"),
+    Seam("xformers", "xformers", "xformers_flash_attn:patch"),
     Seam("xformers", "xformers.ops", "xformers_missing:supply_attention"),
     Seam("scope", "torch.autograd.function", "backward_scope:patch"),
     Seam("traceback", "sys", "tracebacks:patch_hooks"),
