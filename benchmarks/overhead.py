@@ -9,15 +9,21 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 
 import torch
 import triton
 import triton.language as tl
+import xformers.ops
 
 import gpuguard
 
 ROUNDS = 41
-IMPORT = "import time; start = time.process_time(); import {}; print(time.process_time() - start)"
+COLD_ROUNDS = 9
+IMPORTS = (
+    "from time import perf_counter as now; a = now(); import {}; b = now(); import {}; print((b - a) / (now() - b))"
+)
+WITHOUT_ARITHMETIC = {"SIMGPU_COMPUTE": "0"}  # the simulator's would lengthen `import torch`, and flatter us
 
 
 @triton.jit
@@ -38,6 +44,12 @@ def seconds(call, repeats):
 def ratio(measure, baseline):
     """The median over alternating rounds, so that a busy machine slows both sides alike."""
     return statistics.median(measure() / baseline() for _ in range(ROUNDS))
+
+
+def cold_ratio(measure, baseline):
+    """Of the quickest runs: all that disturbs a fresh process adds to its time."""
+    measured, baselines = zip(*((measure(), baseline()) for _ in range(COLD_ROUNDS)), strict=True)
+    return min(measured) / min(baselines)
 
 
 def in_mode(mode, call, repeats):
@@ -62,6 +74,7 @@ def healthy_calls():
     calls = {
         "warm compiled call": (lambda: compiled(x), 500),
         "SDPA call": (lambda: torch.nn.functional.scaled_dot_product_attention(heads, heads, heads), 20),
+        "warm xformers call": (lambda: xformers.ops.memory_efficient_attention(heads, heads, heads), 20),
         "warm Triton launch": (lambda: softmax_rows[(8,)](x, x, 64, BLOCK=64), 1000),
         "warm autotuned launch": (lambda: tuned[(8,)](x, x, 64), 1000),
     }
@@ -71,44 +84,44 @@ def healthy_calls():
 
 
 def first_compile(what):
-    """Print the share of a cold first compile that is spent in our own code, with its child processes."""
-    from gpuguard._fallbacks import graph
-    from gpuguard._guards import triton_compiler
-
-    spent = []
-
-    def timed(owner, name):
-        original = getattr(owner, name)
-
-        def call(*args):
-            start = time.perf_counter()
-            result = original(*args)
-            spent.append(time.perf_counter() - start)
-            return result
-
-        setattr(owner, name, call)
-
-    timed(triton_compiler, "_judge")
-    timed(graph.Snapshot, "__init__")
+    """Runs in a child with empty caches. Guards that wait for Inductor's import are put in place within this time."""
     x = torch.randn(8, 64).cuda()
     start = time.perf_counter()
     if what == "kernel":
         softmax_rows[(8,)](x, x, 64, BLOCK=64)
     else:
         torch.compile(lambda x: x.softmax(-1).sin())(x)
-    total = time.perf_counter() - start
-    print(total / (total - sum(spent)))
+    print(time.perf_counter() - start)
+
+
+def cold_compile(what, mode):
+    with tempfile.TemporaryDirectory() as cache:
+        caches = {"TRITON_CACHE_DIR": cache, "TORCHINDUCTOR_CACHE_DIR": cache, "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+        return child(__file__, what, GPUGUARD_MODE=mode, **caches)
+
+
+def whole_process(*arguments):
+    start = time.perf_counter()
+    subprocess.run([sys.executable, *arguments], stdout=subprocess.DEVNULL, env=os.environ | WITHOUT_ARITHMETIC)
+    return time.perf_counter() - start
 
 
 def cold_starts():
-    imports = [child("-c", IMPORT.format("gpuguard")) / child("-c", IMPORT.format("torch")) for _ in range(5)]
-    yield "import gpuguard / import torch", statistics.median(imports)
+    def import_share(first, second):
+        times = child("-c", IMPORTS.format(first, second), **WITHOUT_ARITHMETIC)
+        return times if first == "gpuguard" else 1 / times
+
+    for first, second in (("gpuguard", "torch"), ("torch", "gpuguard")):
+        shares = [import_share(first, second) for _ in range(COLD_ROUNDS)]
+        yield f"import gpuguard / import torch, {first} first", statistics.median(shares)
+    doctor, importing = ("-m", "gpuguard", "doctor"), ("-c", "import os, torch; os._exit(0)")
+    yield (
+        "gpuguard doctor / import torch",
+        cold_ratio(partial(whole_process, *doctor), partial(whole_process, *importing)),
+    )
     for what in ("kernel", "graph"):
-        shares = []
-        for _ in range(3):
-            with tempfile.TemporaryDirectory() as cache:
-                shares.append(child(__file__, what, TRITON_CACHE_DIR=cache, TORCHINDUCTOR_CACHE_DIR=cache))
-        yield f"first compile of a {what} / the same without pre-checks", statistics.median(shares)
+        guarded, bare = (partial(cold_compile, what, mode) for mode in ("fallback", "off"))
+        yield f"first compile of a {what} / guard off", cold_ratio(guarded, bare)
 
 
 def after_a_fallback():

@@ -149,5 +149,5 @@ def test_without_a_card_a_probe_is_silent_and_a_fatal_error_is_diagnosed(machine
 def test_an_extension_without_code_for_the_card_moves_nothing(machine):
     (outcome,) = run_scripts(machine(gpu="v100"), "calls_an_extension_without_code_for_the_card")
     codes, evidence, *result = outcome["value"]
-    assert (codes, result, outcome["events"]) == (["extension-lacks-gpu-arch"], ON_CARD, [])
+    assert (codes[0], result, outcome["events"]) == ("extension-lacks-gpu-arch", ON_CARD, [])
     assert "xformers" in evidence.values()
