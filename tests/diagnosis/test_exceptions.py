@@ -151,7 +151,7 @@ def test_a_doubtful_message_needs_the_cards_confirmation(monkeypatch, arch, expe
 @pytest.mark.stack("2.8")
 def test_the_fix_names_the_triton_that_this_torch_pins():
     found = classify(ImportError("cannot import name 'triton_key' from 'triton.compiler.compiler'"))
-    assert found.fix.splitlines()[0].endswith(" triton==3.4.0")
+    assert ("triton-windows>=3.4,<3.5" if sys.platform == "win32" else " triton==3.4.0") in found.fix.splitlines()[0]
 
 
 @pytest.mark.stack("2.8")

@@ -1,5 +1,7 @@
 """The diagnosis below an uncaught error's traceback."""
 
+import sys
+
 import pytest
 
 FAIL = "raise RuntimeError('Failed to find C compiler.')"
@@ -77,6 +79,7 @@ def test_the_traceback_shows_a_guards_diagnosis_once(run, ending):
 
 
 @pytest.mark.stack("2.8")
+@pytest.mark.skipif(sys.platform == "win32", reason="the Windows lanes have no IPython")
 def test_ipython_explains_each_run_of_a_cell(run, tmp_path):
     program = (
         "from IPython import InteractiveShell\n"
