@@ -15,12 +15,14 @@ from typing import Any, TypeVar
 from .. import _policy
 from .._diagnosis.record import Diagnosis
 from .._errors import Foreseen
+from .._machine.host import has_long_paths
 from .._repairs import cache_entries, cache_faults, caches
 from .._repairs.caches import inductor as cache
 from .._repairs.private_cache import why_unusable
 from .patches import Patches
 
 _T = TypeVar("_T")
+_EXTENDED_PATH = "\\\\?\\"
 _LONGEST_ENTRY = len(rf"\aotautograd\{'k' * 52}\{'h' * 51}")
 
 
@@ -90,9 +92,27 @@ def _name_the_user(default_cache_dir: Callable[[], str]) -> Callable[[], str]:
 
 def patch_files(codecache: ModuleType, patches: Patches) -> None:
     patch_folder(codecache, patches)
+    patches.wrap(codecache, "write_atomic", _replace_old_file)
     patches.wrap(codecache, "write", functools.partial(_guard_write, codecache))
     for name in ("get_local_cache", "update_local_cache"):
         patches.wrap(codecache.CacheBase, name, _guard_timings)
+
+
+def _replace_old_file(write_atomic: Callable[..., None]) -> Callable[..., None]:
+    """Up to 2.6 torch renames the new file over the old one, which Windows refuses however long we wait."""
+
+    @functools.wraps(write_atomic)
+    def guarded(*args: Any, **kwargs: Any) -> None:
+        try:
+            write_atomic(*args, **kwargs)
+        except FileExistsError as error:
+            if error.filename2 is None or not _policy.is_guarded("compile"):
+                raise
+            fault = cache.fault(cache_faults.found(cache_faults.RACE, error.filename2, error.strerror), error)
+            fault.repair("repaired by replacing the file, as torch does on Linux", error)
+            os.replace(error.filename, error.filename2)
+
+    return guarded
 
 
 def _guard_write(codecache: ModuleType, write: Callable[..., tuple[str, str]]) -> Callable[..., tuple[str, str]]:
@@ -116,19 +136,12 @@ def _guard_write(codecache: ModuleType, write: Callable[..., tuple[str, str]]) -
 
 def _foresee(root: str, *, is_built: bool) -> None:
     """Inductor swallows these failures: it would save no graph, or take the processor for one without vectors."""
-    if sys.platform == "win32" and len(root) + _LONGEST_ENTRY >= cache_faults.MAX_PATH and _limits_paths(root):
+    is_deep = len(root) + _LONGEST_ENTRY >= cache_faults.MAX_PATH and not root.startswith(_EXTENDED_PATH)
+    if is_deep and not has_long_paths():
         raise Foreseen(cache_faults.found(cache_faults.TOO_LONG, root, "it leaves too little room for the entries"))
     for path in filter(os.path.exists, (root, os.path.join(root, "locks")) if is_built else ()):
         if problem := why_unusable(path):
             raise Foreseen(cache_faults.found(cache_faults.UNUSABLE, path, problem))
-
-
-@functools.cache
-def _limits_paths(root: str) -> bool:
-    from .._machine.host import read_host
-
-    windows = read_host().windows
-    return not root.startswith("\\\\?\\") and windows is not None and not windows.has_long_paths
 
 
 def _guard_timings(access: Callable[..., Any]) -> Callable[..., Any]:

@@ -76,18 +76,18 @@ def _judge_loading(error: Exception, served: list[str]) -> Diagnosis | None:
 
 def _guard_build(build: Callable[..., str]) -> Callable[..., str]:
     @functools.wraps(build)
-    def guarded(name: str, source: str, folder: str, library_dirs: list[str], *args: Any, **kwargs: Any) -> str:
-        if not _policy.is_guarded("triton"):
-            return build(name, source, folder, library_dirs, *args, **kwargs)
-        if sys.platform == "linux":
+    def guarded(name: str, src: str, srcdir: str, library_dirs: list[str], *args: Any, **kwargs: Any) -> str:
+        if sys.platform == "linux" and _policy.is_guarded("triton"):
             with contained("triton", "looking for libcuda"):
-                library_dirs = [*_folders_for_linker(library_dirs, args[1]), *library_dirs]
+                libraries = args[1] if len(args) > 1 else kwargs.get("libraries")
+                if folders := _folders_for_linker(library_dirs, libraries or []):
+                    library_dirs = [*folders, *library_dirs]
         try:
-            return build(name, source, folder, library_dirs, *args, **kwargs)
+            return build(name, src, srcdir, library_dirs, *args, **kwargs)
         except RuntimeError as error:
             if "Failed to find C compiler" not in str(error) or not msvc.enter("no-compiler", "triton", error):
                 raise
-        return build(name, source, folder, library_dirs, *args, **kwargs)
+        return build(name, src, srcdir, library_dirs, *args, **kwargs)
 
     return guarded
 

@@ -14,9 +14,11 @@ from pathlib import Path, PurePath
 from .._compat.toolkits import Release
 from .binaries import file_version
 from .packages import package_folder
-from .programs import on_path
+from .programs import on_path, run
 
 VC_RUNTIME = ("msvcp140.dll", "vcruntime140.dll", "vcruntime140_1.dll")
+_VCVARS = "VC/Auxiliary/Build/vcvars64.bat"
+_LOCATOR_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -91,10 +93,10 @@ def _read_windows() -> Windows | None:
     folders = (Path(sys.base_exec_prefix), system)  # a virtual environment's python.exe only starts the real one
     copies = {name: [folder / name for folder in folders if (folder / name).is_file()] for name in VC_RUNTIME}
     runtime = {name: Dll(paths[0], file_version(paths[0])) if paths else None for name, paths in copies.items()}
-    return Windows(_has_long_paths(), _cache_root(), system, runtime, _find_vcvars())
+    return Windows(has_long_paths(), _cache_root(), system, runtime, find_vcvars())
 
 
-def _has_long_paths() -> bool:
+def has_long_paths() -> bool:
     if sys.platform == "win32":
         import winreg
 
@@ -131,7 +133,15 @@ def _cache_root() -> Path:
     return _caches()["TORCHINDUCTOR_CACHE_DIR"] / "triton" / "0"
 
 
-def _find_vcvars() -> Path | None:
-    roots = filter(None, map(os.environ.get, ("PROGRAMFILES", "PROGRAMFILES(X86)")))
-    pattern = "Microsoft Visual Studio/*/*/VC/Auxiliary/Build/vcvars64.bat"
-    return max((path for root in roots for path in Path(root).glob(pattern)), key=os.path.getmtime, default=None)
+def find_vcvars() -> Path | None:
+    """Visual Studio's own locator also knows the installations outside Program Files."""
+    locator = Path(os.environ.get("PROGRAMFILES(X86)", ""), "Microsoft Visual Studio", "Installer", "vswhere.exe")
+    if locator.is_absolute() and locator.is_file():
+        wanted = ["-latest", "-products", "*", "-requires", "Microsoft.VisualStudio.Component.VC.Tools.x86.x64"]
+        answer = run([locator, *wanted, "-utf8", "-property", "installationPath"], _LOCATOR_SECONDS)
+        script = Path(answer.output.strip(), _VCVARS)
+        if script.is_absolute() and os.path.isfile(script):
+            return script
+    roots = filter(os.path.isabs, (os.environ.get(name, "") for name in ("PROGRAMFILES", "PROGRAMFILES(X86)")))
+    scripts = (path for root in roots for path in Path(root).glob(f"Microsoft Visual Studio/*/*/{_VCVARS}"))
+    return max(scripts, key=os.path.getmtime, default=None)

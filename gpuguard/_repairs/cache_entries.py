@@ -23,7 +23,7 @@ def check_kernel(files: Mapping[str, str]) -> None:
     paths = {Path(name).suffix: Path(path) for name, path in files.items()}
     if ".json" not in paths:
         return  # Triton takes that for a miss
-    metadata = _read_json(paths[".json"])
+    metadata = _read_object(paths[".json"])
     target = metadata.get("target")
     if ".cubin" in paths and not (isinstance(target, dict) and "name" in metadata):
         raise damaged(paths[".json"], "it is not a kernel's metadata")
@@ -37,8 +37,10 @@ def check_kernel(files: Mapping[str, str]) -> None:
 def check_file(path: str | Path) -> None:
     """Raise if a file of a kind that the caches hold is damaged. Other kinds pass."""
     path = Path(path)
-    if path.suffix in (".json", ".best_config"):
+    if path.suffix == ".json":  # other libraries keep theirs in Triton's cache too, of any shape
         _read_json(path)
+    elif path.suffix == ".best_config":
+        _read_object(path)
     elif path.suffix in _MODULE_SUFFIXES:
         _check_module(path)
     elif path.suffix in (".cubin", ".ptx"):
@@ -78,12 +80,15 @@ def _read_text(path: Path) -> str:
         raise damaged(path, error) from None
 
 
-def _read_json(path: Path) -> dict[str, object]:
+def _read_json(path: Path) -> object:
     try:
-        content = json.loads(_read_text(path))
+        return json.loads(_read_text(path))
     except ValueError as error:
         raise damaged(path, error) from None
-    if not isinstance(content, dict):
+
+
+def _read_object(path: Path) -> dict[str, object]:
+    if not isinstance(content := _read_json(path), dict):
         raise damaged(path, "it is not a JSON object")
     return content
 
@@ -95,16 +100,14 @@ def _is_whole_ptx(code: bytes) -> bool:
 
 
 def _is_whole_elf(image: bytes) -> bool:
-    """Its two tables come last. A crash can also leave a file of the right length, filled up with zeros."""
+    """One of its two tables comes last. A crash can also leave a file of the right length, filled up with zeros."""
     try:
         segments, sections, *shapes = struct.unpack_from("<QQ6xHHHH", image, 0x20)
     except struct.error:
         return False
-    for start, size, count in ((segments, *shapes[:2]), (sections, *shapes[2:])):
-        end = start + size * count
-        if count and (len(image) < end or not any(image[end - size : end])):
-            return False
-    return bool(sections)
+    tables = ((segments, *shapes[:2]), (sections, *shapes[2:]))
+    end, entry_size = max((start + size * count, size) for start, size, count in tables)
+    return bool(sections) and end <= len(image) and any(image[end - entry_size : end])
 
 
 def _check_module(path: Path) -> None:
@@ -120,4 +123,4 @@ def _is_for_another_python(image: bytes) -> bool:
     if set(re.findall(rb"python3(\d+)t?\.dll", image)) - {b"%d" % sys.version_info.minor}:
         return True
     # From 3.13 on, the headers no longer rename this function, which older Pythons need for a '#' format.
-    return sys.version_info < (3, 13) and b"ss#" in image and b"_PyArg_ParseTuple_SizeT" not in image
+    return sys.version_info < (3, 13) and b"ss#i" in image and b"_PyArg_ParseTuple_SizeT" not in image

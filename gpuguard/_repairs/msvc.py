@@ -14,7 +14,7 @@ from .._containment import contained
 from .._diagnosis.catalogue import describe
 from .._ladder import Fault
 from .._machine import programs
-from .._machine.host import read_host
+from .._machine.host import find_vcvars
 
 _SCRIPT_SECONDS = 120
 _SEARCH_PATHS = ("PATH", "INCLUDE", "LIB", "LIBPATH")
@@ -53,7 +53,7 @@ def _absent(name: str, folders: list[str]) -> list[str]:
 
 @functools.cache
 def find_installation() -> Installation | None:
-    if (script := _find_script()) is None:
+    if (script := find_vcvars()) is None:
         return None
     shell = Path(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32", "cmd.exe")
     env = {**os.environ, "VSCMD_SKIP_SENDTELEMETRY": "1"}
@@ -67,16 +67,3 @@ def find_installation() -> Installation | None:
         if os.path.isabs(folder) and any(Path(folder, tool).is_file() for tool in _TOOLS)
     ]
     return Installation(script, folders) if folders["PATH"] and folders["INCLUDE"] else None
-
-
-def _find_script() -> Path | None:
-    """Visual Studio's own locator also knows the installations outside Program Files."""
-    locator = Path(os.environ.get("PROGRAMFILES(X86)", ""), "Microsoft Visual Studio", "Installer", "vswhere.exe")
-    if locator.is_absolute() and locator.is_file():
-        wanted = ["-latest", "-products", "*", "-requires", "Microsoft.VisualStudio.Component.VC.Tools.x86.x64"]
-        answer = programs.run([locator, *wanted, "-utf8", "-property", "installationPath"], _SCRIPT_SECONDS)
-        script = Path(answer.output.strip(), "VC", "Auxiliary", "Build", "vcvars64.bat")
-        if script.is_absolute() and os.path.isfile(script):
-            return script
-    windows = read_host().windows
-    return Path(windows.vcvars) if windows and windows.vcvars else None

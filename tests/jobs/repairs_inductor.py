@@ -13,10 +13,11 @@ import pytest
 import torch
 import torch._inductor.async_compile
 from torch._inductor import config, utils
+from torch._inductor.codecache import LocalCache
 from torch.testing import assert_close
 
 import gpuguard
-from gpuguard._guards import static_launcher
+from gpuguard._guards import cache_inductor_modules, static_launcher
 from gpuguard._guards.patches import Patches
 from gpuguard._repairs import driver_launch
 from tests.jobs import repairs_support as support
@@ -67,7 +68,7 @@ def filled_caches(device="cuda", *, without=()):
     support.new_private_folder()
     original, folder = first_compile(device), new_folder()
     shutil.copytree(original, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns(*without))
-    if device == "cuda":
+    if any(folder.rglob("__grp__*")):
         spoil(folder, "__grp__*", lambda index: index.replace(original.name.encode(), folder.name.encode()))
     return use_caches(folder)
 
@@ -77,7 +78,7 @@ GRAPHS = ("fxgraph", "aotautograd")
 
 def drop_the_store(source):
     """Still Python, and still a kernel."""
-    return source[: source.rindex(b"    tl.store")] if source.rstrip().endswith(b")") and b"def call" not in source else source
+    return source if b"def call" in source else source[: source.rindex(b"    tl.store")]
 
 
 def is_stepped_round(pattern, how, device="cuda", without=()):
@@ -96,6 +97,17 @@ def sound_caches_are_left_in_peace():
         runs_compiled()
     was_repaired()
     assert os.environ["TORCHINDUCTOR_CACHE_DIR"] == str(folder)
+
+
+def a_warm_call_has_no_frame_of_ours():
+    filled_caches()
+    compiled, x, files = torch.compile(wave), torch.randn(4096, device="cuda"), set()
+    compiled(x)
+    sys.setprofile(lambda frame, *_: files.add(Path(frame.f_code.co_filename)))
+    compiled(x)
+    sys.setprofile(None)
+    assert any(file.name == "triton_heuristics.py" for file in files)
+    assert not [file for file in files if file.is_relative_to(Path(gpuguard.__file__).parent)]
 
 
 def damaged_python():
@@ -125,12 +137,10 @@ def torch_copes_with_damaged_pickles():
 
 
 def damaged_timings():
-    from torch._inductor.codecache import LocalCache
-
     filled_caches()
-    LocalCache().set_value("a", "b", value=1)
+    LocalCache().set_value("choice", value=1)
     spoil(LocalCache.get_local_cache_path().parent, "*", "halved")
-    assert LocalCache().lookup("a", "b") is None
+    assert LocalCache().lookup("choice") is None
     was_repaired("cache-corrupt")
 
 
@@ -142,17 +152,41 @@ def strict_mode_refuses():
     assert os.environ["TORCHINDUCTOR_CACHE_DIR"] == str(folder)
 
 
-def a_rename_that_windows_refuses():
-    filled_caches(without=("*.py", *GRAPHS))
-    errors = [OSError(errno.EEXIST, "Cannot create a file when that file already exists", "a", 183, "b")]
+def a_race_is_waited_out():
+    folder = filled_caches(without=("*.py", *GRAPHS))
+    errors = [OSError(errno.EBUSY, "Device or resource busy")]
     with failing("os.rename", lambda _, target, *__: str(target).endswith(".py") and errors and errors.pop()):
         runs_compiled()
     was_repaired("cache-race")
+    assert os.environ["TORCHINDUCTOR_CACHE_DIR"] == str(folder)
+
+
+def a_rename_that_windows_always_refuses():
+    def rename_as_windows_does(source, target):
+        if os.path.exists(target):
+            raise OSError(errno.EEXIST, "Cannot create a file when that file already exists", source, 183, target)
+        os.replace(source, target)
+
+    folder = filled_caches()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "rename", rename_as_windows_does)
+        for timing in range(3):
+            LocalCache().set_value("choice", value=timing)
+    assert LocalCache().lookup("choice") == 2
+    was_repaired("cache-race")
+    assert os.environ["TORCHINDUCTOR_CACHE_DIR"] == str(folder)
 
 
 def a_read_only_cache():
     folder = shutil.copytree(filled_caches(without=("triton", "*.best_config")), support.mount(), dirs_exist_ok=True)
     use_caches(support.mount(support.READ_ONLY, again=folder))
+    runs_compiled()
+    was_repaired("cache-unusable")
+
+
+def a_full_cache():
+    support.new_private_folder()
+    use_caches(support.mount(size="4k"))
     runs_compiled()
     was_repaired("cache-unusable")
 
@@ -165,14 +199,12 @@ def a_noexec_cache():
 
 
 def workers_meet_damage():
-    pool = torch._inductor.async_compile.AsyncCompile
-    is_ready = getattr(pool, "use_process_pool", None) or pool()._use_process_pool
+    pool = torch._inductor.async_compile.AsyncCompile()
+    is_ready = getattr(pool, "use_process_pool", None) or pool._use_process_pool
     pool.warm_pool()
     while not is_ready():
         time.sleep(0.1)
     is_stepped_round("*.cubin", "halved", without=GRAPHS)  # the worker passes it on
-    from gpuguard._guards import cache_inductor_modules
-
     cache_inductor_modules._a_worker_has_failed.clear()
     is_stepped_round("triton_*.json", "halved", without=GRAPHS)  # the worker fails on it
     use_caches(new_folder())

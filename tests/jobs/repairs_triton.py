@@ -202,7 +202,8 @@ def a_damaged_or_stale_module_is_built_again():
     support.new_private_folder()
     damage = ["halved", "zeroed" if sys.platform == "linux" else "emptied", "replaced"]
     if not hasattr(triton, "knobs"):  # later releases build again by themselves
-        damage.append(lambda image: image.replace(b"PyModule_Create2", b"PyModule_Create9"))
+        needed = b"PyModule_Create2" if sys.platform == "linux" else b"python3.dll"
+        damage.append(lambda image: image.replace(needed, b"x" + needed[1:]))
     for how in damage:
         folder = use_cache(shutil.copytree(built_cache("old"), new_folder(), dirs_exist_ok=True))
         spoil(folder, "answer.*", how)
@@ -210,6 +211,26 @@ def a_damaged_or_stale_module_is_built_again():
         assert build_module("old") == "old"
         was_repaired("cache-corrupt")
         assert contents(folder) == before
+
+
+def cuda_utils_from_another_python():
+    """Up to 3.2 its name is the same under every Python. The edit is what the headers of 3.13 lead to."""
+    support.new_private_folder()
+    ours, theirs = b"_PyArg_ParseTuple_SizeT", b"PyArg_ParseTuple"
+    build_cuda_utils()
+    folder = use_cache(shutil.copytree(os.environ["TRITON_CACHE_DIR"], new_folder(), dirs_exist_ok=True))
+    spoil(folder, "cuda_utils.*", lambda image: image.replace(ours, theirs.ljust(len(ours), b"\0")))
+    with pytest.raises(TypeError, match="integer"):  # and not SystemError, for the format's '#'
+        DRIVER["CudaUtils"]().load_binary("kernel", b"", None, None)
+    was_repaired("cache-corrupt")
+
+
+def another_librarys_files_are_served():
+    use_cache(new_folder())
+    manager = triton.runtime.cache.get_cache_manager("00" * 32)
+    for name, content in (("timings.json", "[1, 2]"), ("empty.bin", b"")):
+        assert manager.put(content, name) == manager.get_file(name)
+    was_repaired()
 
 
 def a_module_that_never_loads_is_not_the_caches_fault():

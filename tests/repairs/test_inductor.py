@@ -14,6 +14,7 @@ test_cache = in_each_release(
         "repairs_inductor",
         [
             "sound_caches_are_left_in_peace",
+            "a_warm_call_has_no_frame_of_ours",
             "damaged_python",
             "a_damaged_cubin_behind_a_cached_graph",
             "a_damaged_best_config",
@@ -21,13 +22,14 @@ test_cache = in_each_release(
             "torch_copes_with_damaged_pickles",
             "damaged_timings",
             "strict_mode_refuses",
-            "a_rename_that_windows_refuses",
+            "a_race_is_waited_out",
+            "a_rename_that_windows_always_refuses",
         ],
         gpu="rtx4090",
     )
 )
 test_file_system = pytest.mark.usefixtures("mounts")(
-    scenario_tests("repairs_inductor", ["a_read_only_cache", "a_noexec_cache"], gpu="rtx4090")
+    scenario_tests("repairs_inductor", ["a_read_only_cache", "a_full_cache", "a_noexec_cache"], gpu="rtx4090")
 )
 test_processes = in_each_release(
     scenario_tests(

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from gpuguard._machine.packages import installed_version
 from tests.support.scenarios import scenario_tests
 
 pytestmark = pytest.mark.stack("2.6", "2.8", "2.16")
@@ -26,6 +27,8 @@ test_cache = scenario_tests(
         "a_name_too_long_for_the_file_system",
         "a_damaged_or_stale_module_is_built_again",
         "a_module_that_never_loads_is_not_the_caches_fault",
+        "another_librarys_files_are_served",
+        *(["cuda_utils_from_another_python"] if (installed_version("triton") or "").startswith("3.2.") else []),
         *(["libcuda_is_not_where_triton_looks", "libcuda_is_something_else"] if CARD else []),
     ],
     gpu=CARD,

@@ -10,10 +10,14 @@ from pathlib import Path
 HOME = Path(__file__).resolve().parents[2] / ".nox" / "overlays"
 
 
+def location(*requirements, python=sys.implementation.cache_tag, platform=sys.platform):
+    name = "+".join(requirements).replace("==", "-")
+    return HOME / (f"{name}-{python}" if platform == "linux" else f"{name}-{python}-{platform}")
+
+
 def overlay(*requirements):
     """Return a folder for PYTHONPATH that holds these packages alone, installing them on first use."""
-    name = "+".join(requirements).replace("==", "-")
-    target = HOME / f"{name}-{sys.implementation.cache_tag}"
+    target = location(*requirements)
     if not target.exists():
         HOME.mkdir(parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(dir=HOME))
@@ -29,7 +33,8 @@ def overlay(*requirements):
 def ptxas(cuda):
     """Return NVIDIA's ptxas of this CUDA release."""
     version = {"12.1": "12.1.105", "12.6": "12.6.85", "12.8": "12.8.93"}[cuda]
-    return overlay(f"nvidia-cuda-nvcc-cu12=={version}") / "nvidia" / "cuda_nvcc" / "bin" / "ptxas"
+    name = "ptxas.exe" if sys.platform == "win32" else "ptxas"
+    return overlay(f"nvidia-cuda-nvcc-cu12=={version}") / "nvidia" / "cuda_nvcc" / "bin" / name
 
 
 def altered(source, target, replacements):

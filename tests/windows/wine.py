@@ -3,8 +3,13 @@
 The first run puts Python, torch and triton-windows in .nox/wine-python. It needs Wine, micromamba and uv.
 """
 
+import ctypes
+import fcntl
 import os
+import runpy
 import shutil
+import socket
+import struct
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +29,8 @@ SETTINGS = {
     "KMP_AFFINITY": "disabled",  # Intel's OpenMP asks for a processor map that Wine lacks
     "LC_ALL": "C.UTF-8",  # or Wine cannot store a non-ASCII file name
 }
+# A .pth file. Wine 8 aborts in CopyFile2, and shutil can do without it.
+START_UP = f"Z:{ROOT}\nimport _winapi; vars(_winapi).pop('CopyFile2', None)\n"
 
 
 def find_wine():
@@ -31,16 +38,21 @@ def find_wine():
     return shutil.which("wine64", path=os.pathsep.join(["/usr/lib/wine", os.environ.get("PATH", "")]))
 
 
+def leave_the_network():
+    """Where the kernel allows it, this thread's children get only a loopback of their own, which asyncio needs."""
+    new_network, set_flags, up = 0x40000000, 0x8914, 1
+    if ctypes.CDLL(None).unshare(new_network) == 0:
+        with socket.socket() as handle:
+            fcntl.ioctl(handle, set_flags, struct.pack("16sH22x", b"lo", up))
+
+
 def wine(*command):
-    """Run a Windows program with no network, where the kernel allows that, and return its exit status."""
+    """Run a Windows program, and return its exit status."""
+    leave_the_network()
     env = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "VIRTUAL_ENV"))}
-    can_isolate = (
-        shutil.which("unshare") and subprocess.run(["unshare", "-n", "true"], capture_output=True).returncode == 0
-    )
-    command = [*(["unshare", "-n"] if can_isolate else []), find_wine(), *command]
     # Wine gives a Windows program usable handles for pipes, but not for every terminal or file.
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen(command, env=env | SETTINGS, **pipes) as process:
+    with subprocess.Popen([find_wine(), *command], env=env | SETTINGS, **pipes) as process:
         while chunk := process.stdout.read1():
             sys.stdout.buffer.write(chunk)
             sys.stdout.flush()
@@ -58,20 +70,21 @@ def set_up_python(requirements):
     subprocess.run(["micromamba", *create, f"python={PYTHON}"], check=True)
     shutil.rmtree(folder / "lib", ignore_errors=True)  # Windows would take it for Lib
     install(folder / "Lib" / "site-packages", *requirements)
-    (folder / "Lib" / "site-packages" / "gpuguard.pth").write_text(f"Z:{ROOT}\n", encoding="utf-8")
+    (folder / "Lib" / "site-packages" / "gpuguard.pth").write_text(START_UP, encoding="utf-8")
 
 
 def set_up_overlays():
+    location = runpy.run_path(str(ROOT / "tests" / "support" / "overlays.py"))["location"]
     for requirement in OVERLAYS:
-        name = f"{requirement.replace('==', '-')}-cpython-{PYTHON.replace('.', '')}"
-        install(HOME / "overlays" / name, "--no-deps", requirement)
+        folder = location(requirement, python=f"cpython-{PYTHON.replace('.', '')}", platform="win32")
+        install(folder, "--no-deps", requirement)
 
 
 def set_up():
     import tomllib
 
     requirements = PACKAGES + tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    stamp, wanted = HOME / "installed.txt", "\n".join([str(ROOT), PYTHON, *requirements, *OVERLAYS])
+    stamp, wanted = HOME / "installed.txt", "\n".join([START_UP, PYTHON, *requirements, *OVERLAYS])
     if stamp.exists() and stamp.read_text() == wanted:
         return
     shutil.rmtree(HOME, ignore_errors=True)
@@ -86,5 +99,7 @@ def set_up():
 
 
 if __name__ == "__main__":
+    if missing := [name for name in ("micromamba", "uv") if not shutil.which(name)] + ["Wine"] * (not find_wine()):
+        sys.exit(f"The Wine lane needs {' and '.join(missing)}: see docs/windows.md.")
     set_up()
     sys.exit(wine(HOME / "python" / "python.exe", *sys.argv[1:]))

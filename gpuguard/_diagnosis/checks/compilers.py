@@ -12,13 +12,13 @@ from .findings import Feature, Finding, Outcome, for_kernels
 from .survey import Survey
 
 
-def _builds_launchers(survey: Survey) -> bool:
+def compiles_kernels(survey: Survey) -> bool:
     return survey.has_usable_card and survey.triton.version is not None
 
 
 def check_compilers(survey: Survey) -> Iterator[Finding]:
     host, shell = survey.host, survey.shell
-    lacks_c, lacks_cxx = _builds_launchers(survey) and not host.c.path, not host.cxx.path
+    lacks_c, lacks_cxx = compiles_kernels(survey) and not host.c.path, not host.cxx.path
     if not (lacks_c or lacks_cxx):
         return
     variable, compiler = ("CC", host.c) if lacks_c else ("CXX", host.cxx)
@@ -56,18 +56,22 @@ def check_python_headers(survey: Survey) -> Iterator[Finding]:
         folders = " and ".join(host.python_lacks)
         summary = f"This Python lacks {folders}, as an embedded Python does, so no kernel's launcher can be built."
         fix = f"Copy {folders} from a full Python {host.python} into {host.python_home}"
+        if folders == "libs" and compiles_kernels(survey) and host.c.path and host.c.path.stem == "tcc":
+            summary = "This Python lacks libs, which TinyCC does without, but torch.compile needs for the CPU."
+            yield Finding(describe("python-headers-missing", summary=summary, fix=fix, severity="warning"))
+            return
     else:
         summary = "Python.h is not installed, so no kernel's launcher can be built."
         fix = f"On Debian and Ubuntu:\napt-get install python{host.python}-dev"
     outcomes = for_kernels("falls back")
-    if not _builds_launchers(survey):
+    if not compiles_kernels(survey):
         del outcomes["triton"]
     yield Finding(describe("python-headers-missing", summary=summary, fix=fix), outcomes)
 
 
 def check_caches(survey: Survey) -> Iterator[Finding]:
     caches = dict(survey.host.unusable_caches)
-    if not _builds_launchers(survey):
+    if not compiles_kernels(survey):
         caches.pop("TRITON_CACHE_DIR", None)
     if caches:
         outcomes = for_kernels("repaired")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from ..._compat.toolkits import Release
 from ..catalogue import describe
+from .compilers import compiles_kernels
 from .findings import WITHOUT_TRITON, Finding, for_all, for_kernels
 from .survey import Survey
 
@@ -44,7 +45,7 @@ def check_vc_runtime(survey: Survey) -> Iterator[Finding]:
 
 def check_long_paths(survey: Survey) -> Iterator[Finding]:
     windows, triton = survey.host.windows, survey.triton
-    if windows is None or windows.has_long_paths or not triton.version or triton.takes_long_paths:
+    if windows is None or windows.has_long_paths or triton.takes_long_paths or not compiles_kernels(survey):
         return
     room = MAX_PATH - len(str(windows.cache_root)) - _AROUND_THE_NAME
     values = ("/v", "LongPathsEnabled", "/t", "REG_DWORD", "/d", "1", "/f")
@@ -68,7 +69,7 @@ def check_long_paths(survey: Survey) -> Iterator[Finding]:
 def check_cuda_path(survey: Survey) -> Iterator[Finding]:
     libraries = survey.libraries
     release = libraries.cuda_path_release
-    if survey.host.windows and survey.triton.version and release and release < _FIRST_USABLE_TOOLKIT:
+    if survey.host.windows and compiles_kernels(survey) and release and release < _FIRST_USABLE_TOOLKIT:
         summary = f"CUDA_PATH names CUDA {release}, whose files triton-windows takes before those that it bundles."
         fix = f"It needs CUDA 12 or later. Remove the variable:\n{survey.shell.set_variable('CUDA_PATH', '')}"
         yield Finding(
