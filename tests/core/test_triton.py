@@ -68,13 +68,13 @@ def test_a_toolkit_that_triton_refuses(machine):
     assert_repaired(broken.run("kernels:every_kind_of_launch"), "toolkit-newer-than-triton")
 
 
-@pytest.mark.stack("2.6")
+@pytest.mark.stack("2.8")
 def test_a_card_that_llvm_would_abort_on(machine):
     broken = machine(gpu="rtx5080", overlays=[overlays.overlay("triton==3.2.0")])
     with_ptxas = broken.run("kernels:every_kind_of_launch", env={"CUDA_HOME": overlays.ptxas("12.8").parents[1]})
     assert_repaired(with_ptxas, "triton-too-old-for-gpu")
     assert {launch["arch"] for launch in with_ptxas.launched("multiply")} == {120}
-    assert "torch==2.7.1+cu128" in with_ptxas.events[0]["fix"]
+    assert "triton==3.4.0" in with_ptxas.events[0]["fix"]
     assert_repaired(broken.run("kernels:with_no_other_ptxas"), "triton-too-old-for-gpu", image="ptx")
     strict = broken.run("kernels:normalise", env={"GPUGUARD_MODE": "strict"}, check=False)
     assert (strict.status, strict.actions) == (1, {("triton-too-old-for-gpu", "raised")})
