@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import operator
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from triton.language import constexpr
 
 from .arguments import Arguments, flatten
 from .errors import NotExecutable
@@ -22,6 +23,7 @@ class _Specialisations:
     def __init__(self, kernel: Any) -> None:
         self.bind = ttir.make_binder(kernel)
         self.programs: dict[tuple[Any, ...], Program | str] = {}  # or the obstacle, so as not to find it again
+        self.constants: list[Any] = []  # a key may hold the address of one, which must not pass to another object
 
 
 _kernels: weakref.WeakKeyDictionary[Any, _Specialisations] = weakref.WeakKeyDictionary()
@@ -34,14 +36,15 @@ def prepare_function(
     known = _kernels.get(kernel) or _kernels.setdefault(kernel, _Specialisations(kernel))
     call = known.bind(args, kwargs)
     constants, variables = flatten(call.arguments.items(), call.types)
-    # As text, since 1, 1.0 and True are equal, and a constexpr need not be hashable. Functions can share a name.
-    key = (kernel.src, str((call.types, constants, call.options)), *filter(callable, constants))
+    # As text, since 1, 1.0 and True are equal, and a constexpr need not be hashable.
+    key = (kernel.src, str((call.types, constants, call.options)), *_functions_among(constants))
     program = known.programs.get(key)
     if program is None:
         try:
             program = build_program(ttir.generate(kernel, call))
         except NotExecutable as refusal:
             program = refusal.obstacle
+        known.constants += constants
         known.programs[key] = program
     if isinstance(program, str):
         raise NotExecutable(program)
@@ -60,6 +63,16 @@ def launch_function(kernel: Any, grid: Any, args: Sequence[Any], kwargs: Mapping
         # The public context managers would take a fifth of a small launch.
         with torch._C._InferenceMode(True), torch._C._DisableAutocast():
             run_grid(program, (x, y, z), arguments)
+
+
+def _functions_among(constants: Iterable[Any]) -> Iterator[int]:
+    """Their addresses: two functions can have one name."""
+    for constant in constants:
+        value = constant.value if isinstance(constant, constexpr) else constant
+        if isinstance(value, tuple):
+            yield from _functions_among(value)
+        elif callable(value):
+            yield id(value)
 
 
 def _check_globals(kernel: Any) -> None:

@@ -37,10 +37,8 @@ def can_run_without_compiler(kernel: Any, args: tuple[Any, ...], kwargs: dict[st
     """Whether an autotuned configuration is worth choosing: some fail a static_assert, by design."""
     from triton.compiler.errors import CompileTimeAssertionFailure
 
-    from .._executor.wrappers import _unwrap, prepare_function
-
     try:
-        _unwrap(prepare_function, kernel, None, args, kwargs)
+        _executor.prepare(kernel, args, kwargs)
     except CompileTimeAssertionFailure:
         return False
     except _executor.NotExecutable:

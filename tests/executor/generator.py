@@ -15,7 +15,7 @@ import triton.language as tl
 
 from gpuguard import eager
 
-from .support import define
+from .support import define, is_at_least
 
 SCALARS, BLOCKS = ("s0", "s1", "s2"), ("v0", "v1", "v2")
 MIDDLE = 4096  # of the wide input, so that every offset made here is inside it
@@ -32,9 +32,16 @@ def remainder(a, b):
     return a % b
 
 
+HAS_SMALL_DOTS = tl.constexpr(is_at_least("3.2"))
+
+
 @triton.jit
 def product(a, b):
-    return tl.dot(a.to(tl.float32), b.to(tl.float32)).to(tl.int32)
+    if HAS_SMALL_DOTS:
+        result = tl.dot(a.to(tl.float32), b.to(tl.float32)).to(tl.int32)
+    else:
+        result = tl.sum(a[:, :, None] * b[None, :, :], 1)
+    return result
 
 
 @triton.jit

@@ -8,6 +8,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from packaging.version import Version
 from torch.utils._python_dispatch import TorchDispatchMode
 from triton.language.extra.cuda import libdevice
 
@@ -38,6 +39,14 @@ def evaluate(expressions, dtype, *operands):
     results = torch.empty(len(expressions), count, dtype=dtype)
     eager(triton.jit(define("\n    ".join(lines))))[(1,)](results, *operands)
     return dict(zip(expressions, results, strict=True))
+
+
+def is_at_least(release):
+    return Version(triton.__version__) >= Version(release)
+
+
+def since(release):
+    return pytest.mark.skipif(not is_at_least(release), reason=f"needs Triton {release}")
 
 
 def needs(feature):

@@ -112,5 +112,20 @@ def test_a_compare_and_swap_loop_makes_progress():
 @pytest.mark.parametrize("statement", ["tl.atomic_add(x + at, 1)", "tl.atomic_or(x + at, 1, at != 1)"])
 def test_an_atomic_outside_the_storage_is_an_error(statement):
     kernel = define(f"def kernel(x):\n    at = tl.arange(0, 4)\n    {statement}")
-    with pytest.raises(IndexError, match="tt.atomic_rmw"):
+    with pytest.raises(IndexError, match=r"tt\.atomic_rmw"):
         eager(triton.jit(kernel))[(1,)](torch.zeros(3, dtype=torch.int32))
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.float32, torch.float16])
+def test_additions_to_windows_that_overlap_all_count_on_several_threads(dtype):
+    @triton.jit
+    def kernel(sums, starts):
+        tl.atomic_add(sums + tl.load(starts + tl.program_id(0)) + tl.arange(0, 256), 1)
+
+    sums, starts, threads = torch.zeros(1024, dtype=dtype), torch.randint(768, (4000,)), torch.get_num_threads()
+    torch.set_num_threads(4)
+    try:
+        eager(kernel)[(len(starts),)](sums, starts)
+    finally:
+        torch.set_num_threads(threads)
+    assert sums.tolist() == (starts[:, None] + torch.arange(256)).flatten().bincount(minlength=1024).tolist()

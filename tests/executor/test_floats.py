@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from .support import evaluate, every_triton
+from .support import evaluate, every_triton, is_at_least
 
 pytestmark = every_triton
 SPECIAL = [0.0, -0.0, 1.0, -2.5, 0.1, 1000.0, math.inf, -math.inf, math.nan]
@@ -64,10 +64,9 @@ def test_fp8_rounds_to_nearest_and_saturates(name, dtype):
     x = torch.cat([torch.randn(200) * 10 ** torch.linspace(-4, 6, 200), torch.tensor([math.inf, -math.inf])])
     nearest = finite[(x.double().clamp(-1e9, 1e9)[:, None] - finite).abs().argmin(1)]
     assert_same(evaluate([f"a.to(tl.{name})"], dtype, x)[f"a.to(tl.{name})"].float(), nearest)
-    (padded,) = evaluate(
-        ["tl.where(at < 1, a, tl.full(a.shape, 1.5, tl.float32).to(a.dtype))"], dtype, codes[:2]
-    ).values()
-    assert padded.float().tolist() == [0, 1.5]
+    if is_at_least("3.2"):
+        selection = "tl.where(at < 1, a, tl.full(a.shape, 1.5, tl.float32).to(a.dtype))"
+        assert evaluate([selection], dtype, codes[:2])[selection].float().tolist() == [0, 1.5]
 
 
 def test_rounding_towards_zero():

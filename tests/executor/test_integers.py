@@ -7,7 +7,7 @@ import random
 import pytest
 import torch
 
-from .support import evaluate, every_triton
+from .support import evaluate, every_triton, since
 
 pytestmark = every_triton
 TYPES = [getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -74,6 +74,7 @@ def test_casts_from_floats_truncate_and_saturate():
         assert evaluate(["a"], dtype, torch.tensor(numbers, dtype=torch.float64))["a"].tolist() == expected
 
 
+@since("3.2")  # before that, a loaded bool has eight bits
 def test_one_bit_integers_wrap():
     a, b = torch.tensor([False, False, True, True]), torch.tensor([False, True, False, True])
     expected = {"a + b": a ^ b, "a * b": a & b, "a > b": a & ~b, "a ^ ~b": a == b, "tl.where(a, b, a)": a & b}

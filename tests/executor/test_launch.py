@@ -13,7 +13,7 @@ from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 from gpuguard import GuardError, eager
 from gpuguard._executor import NotExecutable, launch, prepare
 
-from .support import define, every_triton
+from .support import define, every_triton, since
 
 pytestmark = every_triton
 
@@ -82,7 +82,10 @@ REFUSED = {
     "while tl.atomic_cas(x, 0, 1) == 1: pass": "spin lock.*tt.atomic_cas",
     "while tl.atomic_xchg(x, 1) == 1: pass": "spin lock.*tt.atomic_rmw",
     "while tl.atomic_add(x, 0) < 4: pass": "spin lock.*tt.atomic_rmw",
+    "while tl.atomic_or(x, 1) == 1: pass": "spin lock.*tt.atomic_rmw",
     "while tl.load(x, volatile=True) < 4: pass": "spin lock.*tt.load",
+    "while tl.load(x, cache_modifier='.cg') < 4: tl.debug_barrier()": "spin lock.*tt.load",
+    "tl.store(x, tl.inline_asm_elementwise('add.f32 $0, $1;', '=f,f', [0.5], tl.float32, True, 1))": "add.f32",
 }
 
 
@@ -98,7 +101,23 @@ def test_refusal_names_the_op_and_comes_before_any_write(statement):
     assert (caught.value.diagnosis.code, x.item()) == ("kernel-not-executable", 7)
 
 
-@pytest.mark.stack("2.8", "2.16")
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "while i < tl.load(x): i += 1",
+        "while tl.load(x + i) != 0: i += 1",
+        "while tl.load(x + i) != 0: i = tl.load(x + i)",
+        "while tl.load(x) != 0: i += 1; tl.store(x, tl.load(x) - 1)",
+    ],
+)
+def test_a_loop_that_reads_memory_and_gets_somewhere_is_no_spin_lock(loop):
+    kernel = triton.jit(define(f"def kernel(x):\n    i = 0\n    {loop}\n    tl.store(x, i)"))
+    x = torch.tensor([3, 1, 1, 0], dtype=torch.int32)
+    eager(kernel)[(1,)](x)
+    assert x[0] == 3
+
+
+@since("3.4")
 def test_gluon_is_refused():
     from triton.experimental import gluon
 
@@ -134,12 +153,25 @@ def test_constexprs_that_compare_equal_are_told_apart():
         tl.store(target, (tl.program_id(0) + 16777217) * VALUE)
 
     target = torch.zeros(1, dtype=torch.int32)
-    for value, expected in [(1, 16777217), (1.0, 16777216)]:
+    for value, expected in [(1, 16777217), (1.0, 16777216), (tl.constexpr(1), 16777217), (tl.constexpr(-1), -16777217)]:
         eager(kernel)[(1,)](target, value)
         assert target == expected
 
 
-@pytest.mark.stack("2.8", "2.16")
+@since("3.3")
+def test_a_constexpr_is_not_taken_for_an_earlier_one_at_its_address():
+    class Settings:
+        def __init__(self, value):
+            self.value_to_store = value
+
+    kernel, x = triton.jit(define("def kernel(x, S: tl.constexpr):\n    tl.store(x, S.value_to_store)")), torch.zeros(1)
+    for value in range(4):
+        eager(kernel)[(1,)](x, Settings(value))
+        assert x == value
+        gc.collect(1)
+
+
+@since("3.3")
 def test_tuples_and_functions_as_arguments():
     @triton.jit
     def kernel(pointers, amounts, FUNCTION: tl.constexpr):

@@ -5,7 +5,7 @@ import triton.language as tl
 
 from gpuguard import eager
 
-from .support import RecordedOps, every_triton, needs
+from .support import RecordedOps, every_triton, is_at_least, needs
 
 pytestmark = every_triton
 
@@ -82,11 +82,23 @@ def test_strided_views_and_negative_offsets():
     assert torch.equal(y, expected)
 
 
-def test_rows_by_index():
-    table, rows, indices = torch.randn(5, 4), torch.empty(4, 4), torch.tensor([4, -1, 0, 2])
+@pytest.fixture(params=[False, True], ids=["", "deterministic"])
+def either_algorithms(request):
+    torch._C._set_deterministic_algorithms(request.param)  # the public function imports all of Inductor
+    yield
+    torch._C._set_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8])
+def test_rows_by_index(dtype, either_algorithms):
+    table, rows, indices = (
+        torch.randint(99, (5, 4), dtype=dtype),
+        torch.empty(4, 4, dtype=dtype),
+        torch.tensor([4, -1, 0, 2]),
+    )
     eager(move)[(4,)](table, rows, indices, False)
     assert torch.equal(rows, table[indices].masked_fill(indices[:, None] < 0, 9))
-    copy = torch.zeros(5, 4)
+    copy = torch.zeros_like(table)
     eager(move)[(4,)](rows, copy, indices, True)
     assert torch.equal(copy, table * torch.tensor([1, 0, 1, 0, 1])[:, None])
 
@@ -158,7 +170,7 @@ def test_a_pointer_chosen_for_each_element_and_its_address():
         assert addresses.tolist() == [(a if choice else b)[at:].data_ptr() for at, choice in enumerate(choices)]
 
 
-@pytest.mark.stack("2.6", "2.8")
+@pytest.mark.skipif(is_at_least("3.9"), reason="block pointers are gone")
 def test_block_pointers():
     @triton.jit
     def row_sums(source, target, rows, columns):
@@ -167,7 +179,8 @@ def test_block_pointers():
         for _ in range(tl.cdiv(columns, 8)):
             total += tl.sum(tl.load(tile, boundary_check=(0, 1), padding_option="zero"), 1)
             tile = tl.advance(tile, (0, 8))
-        tl.store(tl.make_block_ptr(target, (rows,), (1,), (tl.program_id(0) * 4,), (4,), (0,)), total, None, (0,))
+        sums = tl.make_block_ptr(target, (rows,), (1,), (tl.program_id(0) * 4,), (4,), (0,))
+        tl.store(sums, total, boundary_check=(0,))
 
     x, sums = torch.randn(10, 21), torch.empty(10)
     eager(row_sums)[(3,)](x, sums, 10, 21)

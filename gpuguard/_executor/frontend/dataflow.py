@@ -10,7 +10,8 @@ from .ir import Block, Op, Region, walk
 _READS = {"tt.load", "tt.atomic_load", "tt.atomic_rmw", "tt.atomic_cas"}
 _ADDRESSING_OPERANDS = {"tt.addptr": slice(1, 2), "tt.load": slice(1, 2), "tt.store": slice(2, 3)}
 _DECIDING_OPERANDS = {"scf.for": slice(3), "scf.if": slice(1), "scf.condition": slice(1), "cf.cond_br": slice(1)}
-_EXCHANGE = 10  # among the kinds of tt.atomic_rmw
+_MAY_WRITE = {"tt.store", "tt.atomic_store", "tt.atomic_rmw", "tt.atomic_cas", "tt.call"}
+_CUMULATIVE = (3, 4, 5)  # the kinds of tt.atomic_rmw that change memory again when repeated: xor and the additions
 
 
 def mark_last_uses(region: Region) -> None:
@@ -61,9 +62,14 @@ class Dataflow:
             deciding = self._behind(loop.regions[0][0].ops[-1].operands[:1])
             inside = list(walk(*loop.regions))
             varying = {name for op in inside for name in op.results}
-            varying.update(name for region in loop.regions for name in region[0].arguments)
-            for op in _with_callees(inside, self._functions):
-                if deciding.intersection(op.results) and _polls(op, varying, zeros):
+            carried = {name for region in loop.regions for name in region[0].arguments}
+            counts = any(name in self._behind(self._sources[name]) for name in carried & deciding)
+            is_idle = not counts and not any(op.name in _MAY_WRITE for op in inside)
+            ops = _with_callees(inside, self._functions)
+            reads = [op for op in ops if op.name in _READS and deciding.intersection(op.results)]
+            moving = [op for op in reads if (varying | carried).intersection(op.operands[:2])]
+            for op in reads:
+                if (is_idle and not moving) or _polls(op, op in moving, zeros):
                     return op
         return None
 
@@ -86,14 +92,12 @@ def _with_callees(ops: Iterable[Op], functions: Mapping[str, Region]) -> Iterato
             yield from _with_callees(walk(functions[op.attributes["callee"]]), functions)
 
 
-def _polls(op: Op, varying: set[str], zeros: set[str]) -> bool:
-    if op.name == "tt.atomic_cas" or op.attributes.get("atomic_rmw_op") == _EXCHANGE:
-        return varying.isdisjoint(op.operands[:2])  # a retry or a probe moves on, and a lock does not
-    if op.name == "tt.atomic_rmw":
-        return op.operands[1] in zeros
-    if op.name == "tt.load":
-        return bool(op.attributes.get("isVolatile"))
-    return op.name == "tt.atomic_load"
+def _polls(read: Op, moves_on: bool, zeros: set[str]) -> bool:
+    if read.name == "tt.load":
+        return bool(read.attributes.get("isVolatile"))
+    if read.name == "tt.atomic_load" or (read.name == "tt.atomic_rmw" and read.operands[1] in zeros):
+        return True
+    return not moves_on and read.attributes.get("atomic_rmw_op") not in _CUMULATIVE  # a retry or a probe moves on
 
 
 def _edges(op: Op, blocks: Mapping[str, Block], functions: Mapping[str, Region]) -> Iterator[tuple[str, list[str]]]:

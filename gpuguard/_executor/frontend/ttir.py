@@ -101,9 +101,8 @@ def generate(kernel: Any, call: Call) -> str:
         # as one does with an attribute that belongs to no dialect.
         module.set_attr("generic", ir.builder(context).get_bool_attr(True))
         text = str(module)
-    if hasattr(options, "allow_fp8e4nv") and "fp8e4b8" not in str(
-        call.types
-    ):  # 3.1 borrows the name of AMD's type for it
+    # 3.1 prints NVIDIA's fp8 under the name of AMD's.
+    if hasattr(options, "allow_fp8e4nv") and "fp8e4b8" not in str(call.types):
         return text.replace("f8E4M3FNUZ", "f8E4M3FN")
     return text
 

@@ -56,8 +56,8 @@ def _as_rows(value: Tensor, outer: Shape, strides: Shape, sizes: Shape) -> Tenso
 
 def _put(memory: Tensor, starts: Tensor, rows: Tensor, strides: Shape, sizes: Shape, put: _Put) -> None:
     windows = _all_windows(memory, strides, sizes)
-    if windows.dim() > 1 and not memory.is_cpu and torch.are_deterministic_algorithms_enabled():
-        # In this mode torch would make the overlapping windows contiguous, and then copy all of them back.
+    # These kernels of torch's take the windows not to overlap: they give each column to a thread, or work on a copy.
+    if windows.dim() > 1 and (put is Tensor.index_add_ or torch.are_deterministic_algorithms_enabled()):
         for size, stride in zip(windows.shape[1:], windows.stride()[1:], strict=True):
             starts = starts[..., None] + torch.arange(size, device=starts.device) * stride
         windows, starts, rows = memory, starts.view(-1), rows.reshape(-1)

@@ -19,12 +19,7 @@ def _round_to_tf32(x: Tensor) -> Tensor:
     return torch.where(x.isnan(), x, rounded)
 
 
-_FUNCTIONS: dict[str, Function] = {
-    "add": torch.add,
-    "sub": torch.sub,
-    "mul": torch.mul,
-    "div": torch.div,
-    "fma": fused_multiply_add,
+_UNARY: dict[str, Function] = {
     "rcp": torch.reciprocal,
     "sqrt": torch.sqrt,
     "rsqrt": torch.rsqrt,
@@ -34,6 +29,11 @@ _FUNCTIONS: dict[str, Function] = {
     "cos": torch.cos,
     "tanh": torch.tanh,
     "cvt.rna.tf32": _round_to_tf32,
+}
+_BY_OPERAND_COUNT: dict[int, dict[str, Function]] = {
+    1: _UNARY,
+    2: {"add": torch.add, "sub": torch.sub, "mul": torch.mul, "div": torch.div},
+    3: {"fma": fused_multiply_add},
 }
 
 
@@ -48,7 +48,8 @@ def function_for(op: Op) -> Function | None:
     if not match or any(kind.element != "f32" for kind in (op.type, *op.operand_types)):
         return None
     in_order = re.findall(r"\d", match[2]) == [str(index + 1) for index in range(len(op.operands))]
-    function = _FUNCTIONS.get(re.sub(r"\.(approx|full|rn|ftz)\b", "", match[1])) if in_order else None
+    name = re.sub(r"\.(approx|full|rn|ftz)\b", "", match[1])
+    function = _BY_OPERAND_COUNT.get(len(op.operands), {}).get(name) if in_order else None
     if function and ".ftz" in match[1]:
         return lambda *operands: _flush_subnormal(function(*map(_flush_subnormal, operands)))
     return function
