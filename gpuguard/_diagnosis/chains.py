@@ -76,6 +76,16 @@ def _message(error: BaseException) -> str:
         return ""
 
 
+def operator_library(error: BaseException) -> str | None:
+    """The extension whose `torch.ops` operator raised this. No file in the traceback need name it."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if not frames or frames[-1].f_globals.get("__name__") != "torch._ops":
+        return None
+    operator = getattr(frames[-1].f_locals.get("self"), "__dict__", {})
+    library = str(operator.get("_qualified_op_name") or operator.get("_name") or "").partition("::")[0]
+    return library if library not in ("", "aten", "prims") else None
+
+
 def members(error: BaseException) -> tuple[BaseException, ...]:
     """The errors in an exception group, which Python 3.10 gets from a backport."""
     is_group = any(kind.__name__ == "BaseExceptionGroup" for kind in type(error).__mro__)

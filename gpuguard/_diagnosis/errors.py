@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from .._errors import GuardError
 from . import chains, matcher
 from .facts import Facts
@@ -61,7 +63,10 @@ def _findings(chain: list[BaseException], console: str = "") -> list[matcher.Fin
         return []
     # A warning that an error merely quotes, as in a child process's output, is not why it was raised.
     is_a_warning = isinstance(chain[-1], Warning)
-    return [finding for finding in reading.findings if is_a_warning or finding.weight == Weight.FAILURE]
+    findings = [finding for finding in reading.findings if is_a_warning or finding.weight == Weight.FAILURE]
+    if library := chains.operator_library(chain[-1]):
+        return [replace(finding, evidence={"library": library, **finding.evidence}) for finding in findings]
+    return findings
 
 
 def _first_certain(findings: list[matcher.Finding], facts: Facts) -> Diagnosis | None:

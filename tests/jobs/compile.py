@@ -115,9 +115,12 @@ def user_bugs_surface():
         torch.compile(lambda x: x @ x, fullgraph=True)(torch.ones(2, 3))
     with pytest.raises(RuntimeError, match="Unrecognized mode"):
         torch.compile(lambda x: x, mode="fastest")
-    if torch.__version__ >= "2.8":  # 2.6 swallows what a custom pass raises, and 2.1 has none
-        with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match="mine"):
-            torch.compile(lambda x: x + 2, options={"pre_grad_custom_pass": broken_pass})(torch.ones(2))
+    if hasattr(torch._inductor.config, "pre_grad_custom_pass"):
+        with (
+            torch._inductor.config.patch(pre_grad_custom_pass=broken_pass),
+            pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match="mine"),
+        ):
+            torch.compile(lambda x: x + 2)(torch.ones(2))
     assert not actions()
 
 
