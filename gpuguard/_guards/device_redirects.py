@@ -46,7 +46,7 @@ def _redirect_tensors(redirects: Redirects) -> None:
         redirects.function(torch, name, tensors.create)
     for name in _NEW:
         redirects.tensor_method(name, tensors.create)
-    for name in ("to", "cuda", "cpu", "pin_memory"):
+    for name in ("to", "cuda", "cpu", "get_device", "pin_memory"):
         redirects.tensor_method(name, getattr(tensors, name))
     redirects.tensor_method("type", tensors.cast)
     redirects.tensor_method("record_stream", _follow(lambda tensor, stream: None))

@@ -71,6 +71,13 @@ def every_spelling_of_the_device():
 
 
 @idiom
+def the_index_of_another_tensor():
+    index = torch.ones(2).cuda().get_device()
+    for tensor in (torch.ones(2).to(index), torch.ones(2).cuda(index), torch.ones(2, device=f"cuda:{index}")):
+        assert tensor.tolist() == [1, 1]
+
+
+@idiom
 def legacy_types():
     x = torch.arange(3)
     typed = [torch.cuda.FloatTensor([0, 1, 2]), x.type(torch.cuda.FloatTensor), x.type("torch.cuda.FloatTensor")]

@@ -118,6 +118,12 @@ def cpu(original: Original, tensor: torch.Tensor, /, *args: Any, **kwargs: Any) 
     return _downloaded(tensor, original(tensor, *args, **kwargs))
 
 
+def get_device(original: Original, tensor: torch.Tensor, /) -> Any:
+    """Scripts hand this index back, as in `y.to(x.get_device())`, where the CPU's -1 would be refused."""
+    is_moved = move.has_placed and decision.is_moved() and decision.is_asked_by_script()
+    return 0 if is_moved and tensor.device == CPU else original(tensor)
+
+
 def pin_memory(original: Original, tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
     return tensor.clone() if decision.answers_query() else original(tensor, *args, **kwargs)
 
