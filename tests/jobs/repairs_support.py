@@ -65,8 +65,6 @@ def refused(code):
 
 def keep_mounts_to_this_process():
     """False where the system does not allow it."""
-    if sys.platform != "linux":
-        return False
     libc, user, group = ctypes.CDLL(None), os.getuid(), os.getgid()
     if libc.unshare(_NEW_MOUNTS):
         if libc.unshare(_NEW_MOUNTS | _NEW_USERS):

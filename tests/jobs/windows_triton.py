@@ -108,7 +108,7 @@ def cuda_utils_from_another_python():
     use_cache(new_folder())
     source = (MODULE % "42").replace("answer", "cuda_utils")
     with pytest.MonkeyPatch.context() as patch, gpuguard.guard(mode="off"), contextlib.suppress(ImportError):
-        patch.setitem(DRIVER, "libraries", ["python39"])
+        patch.setitem(DRIVER, "libraries", ["python3", "python39"])  # TinyCC takes a name from the last
         DRIVER["compile_module_from_src"](source, "cuda_utils")
     assert DRIVER["compile_module_from_src"](source, "cuda_utils").__doc__ == "42"
     was_repaired("cache-corrupt")

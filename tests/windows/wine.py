@@ -1,6 +1,7 @@
 """Run a real Windows Python under Wine: `python tests/windows/wine.py -m pytest ...`.
 
-The first run puts Python, torch and triton-windows in .nox/wine-python. It needs Wine, micromamba and uv.
+The first run puts Python, torch and triton-windows in .nox/wine-python. It needs Wine, micromamba, uv and
+Python 3.11 or later.
 """
 
 import ctypes
@@ -12,13 +13,13 @@ import socket
 import struct
 import subprocess
 import sys
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 HOME = ROOT / ".nox" / "wine-python"
 PYTHON = "3.12"
-PACKAGES = ["torch==2.8.0", "triton-windows==3.4.0.post21", "numpy", "setuptools", "hypothesis", "pytest-xdist"]
 # tests/support/overlays.py cannot install these itself: there is no network inside Wine.
 OVERLAYS = ["triton-windows==3.2.0.post21", "nvidia-cuda-nvcc-cu12==12.6.85", "nvidia-cuda-nvcc-cu12==12.8.93"]
 SETTINGS = {
@@ -35,7 +36,7 @@ START_UP = f"Z:{ROOT}\nimport _winapi; vars(_winapi).pop('CopyFile2', None)\n"
 
 def find_wine():
     """Debian keeps the 64-bit loader off PATH, behind a script that asks for a 32-bit Wine too."""
-    return shutil.which("wine64", path=os.pathsep.join(["/usr/lib/wine", os.environ.get("PATH", "")]))
+    return shutil.which("/usr/lib/wine/wine64") or shutil.which("wine64") or shutil.which("wine")
 
 
 def leave_the_network():
@@ -81,9 +82,8 @@ def set_up_overlays():
 
 
 def set_up():
-    import tomllib
-
-    requirements = PACKAGES + tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    requirements = Path(__file__).with_name("requirements.txt").read_text().split()
+    requirements += tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     stamp, wanted = HOME / "installed.txt", "\n".join([START_UP, PYTHON, *requirements, *OVERLAYS])
     if stamp.exists() and stamp.read_text() == wanted:
         return
