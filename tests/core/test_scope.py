@@ -7,7 +7,6 @@ import threading
 import pytest
 import torch
 from torch import nn
-from torch._inductor.cpp_builder import cpp_compiler_search
 from torch.testing import assert_close
 
 import gpuguard
@@ -15,6 +14,8 @@ from gpuguard import _policy
 
 
 def environment_failure():
+    from torch._inductor.cpp_builder import cpp_compiler_search  # the oldest lane, which only collects, lacks it
+
     cpp_compiler_search(("no-such-compiler",))
 
 

@@ -147,7 +147,7 @@ def torch_features():
         pickle.loads(pickle.dumps(model)),
         torch.fx.symbolic_trace(model),
         torch.export.export(model, (x,)).module(),
-        torch.jit.script(model),
+        *([torch.jit.script(model)] if hasattr(torch.jit, "script") else []),
         torch.compile(model, backend="aot_eager", fullgraph=True),
         nested,
     ]
