@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from .. import _policy
 from .._containment import contained
@@ -45,57 +46,70 @@ def patch(fmha: ModuleType, patches: Patches) -> None:
 
 def _guard(fmha: ModuleType, layer: Layer, original: Callable[..., Any]) -> Callable[..., Any]:
     parameters = LAYERS[layer][1]
-    switches = vars(fmha.dispatch)
+    inputs_at, op_at = parameters.index("inp"), parameters.index("op")
+    switches, is_deterministic = vars(fmha.dispatch), torch._C._get_deterministic_algorithms
 
     @skip_frame
     def guarded(*args: Any, **kwargs: Any) -> Any:
-        call = dict(zip(parameters, args))  # noqa: B905 (older Dynamo cannot trace `strict`)
-        call.update(kwargs)
         if is_compiling():
+            call = _by_name(layer, args, kwargs)
             # Dynamo forbids reading strides in a backward pass, whose operator was judged with the forward one.
             is_left_alone = "_skip_op_checks" in call or not faults.gpuguard_is_guarded()
             plan = None if is_left_alone else operators.plan(fmha, layer, call, faults.gpuguard_is_forced())
             return original(*args, **kwargs) if plan is None else _follow(plan, fmha, layer, original, call)
 
-        # All that xformers' choice of operator depends on. It is spelled out here so that a healthy call enters no
-        # other frame of ours.
+        # The signature is all that xformers' choice of operator depends on. It is spelled out here so that a healthy
+        # call enters no other frame of ours.
+        inputs = args[inputs_at] if len(args) > inputs_at else kwargs["inp"]
+        q, k, v, bias = inputs.query, inputs.key, inputs.value, inputs.attn_bias
         is_forced = bool(settings.forced or settings.scopes_force) and _policy.is_forced("xformers")
         try:
-            given = vars(call["inp"]).copy()  # xformers reshapes its inputs in place
-            q, k, v, bias = given["query"], given["key"], given["value"], given["attn_bias"]
+            learns, bias_learns = q.requires_grad or k.requires_grad or v.requires_grad, False
             details: object = None
             if bias is not None:
                 if queries := getattr(bias, "q_seqinfo", None):
                     starts, is_even = queries.seqstart_py, queries.min_seqlen == queries.max_seqlen
                     details = (len(starts) > 2, is_even, starts == bias.k_seqinfo.seqstart_py)
-                elif isinstance(dense := getattr(bias, "_bias", bias), torch.Tensor):
-                    details = (dense.shape, dense.stride(), dense.dtype, dense.device, dense.requires_grad)
-            signature: object = (
-                (layer, call.get("op"), is_forced, "ctx" in call and call["ctx"].lse.shape),
-                (q.shape, k.shape, v.shape, q.stride(), k.stride(), v.stride(), q.dtype, k.dtype, q.device, type(q)),
-                (q.requires_grad or k.requires_grad or v.requires_grad, type(bias), details),
-                (given["p"] != 0, given["scale"] is None, given.get("output_dtype"), given.get("is_partial")),
-                (given.get("deterministic"), torch._C._get_deterministic_algorithms()),
-                switches.get("_USE_FLASH_ATTENTION_3"),
-            )
-            plan = _plans.get(signature, _UNPLANNED)
+                elif isinstance(dense := getattr(bias, "_bias", bias), Tensor):
+                    details, bias_learns = (dense.shape, dense.stride(), dense.dtype, dense.device), dense.requires_grad
+            if layer == "autograd" and type(q) is Tensor and not (learns or bias_learns or inputs.p):
+                signature: object = None
+                plan = None  # it goes straight to the forward layer, unlike a traced call, which may be trained later
+            else:
+                given = inputs.__dict__
+                signature = (
+                    layer, args[op_at] if len(args) > op_at else kwargs.get("op"), is_forced,
+                    q.shape, k.shape, v.shape, q.stride(), k.stride(), v.stride(), q.dtype, k.dtype, q.device, type(q),
+                    learns, type(bias), bias_learns, details, inputs.p != 0, type(inputs.scale),
+                    given.get("output_dtype"), given.get("is_partial"), given.get("deterministic"),
+                    is_deterministic(), switches.get("_USE_FLASH_ATTENTION_3"),
+                    layer == "backward" and (args[0] if args else kwargs["ctx"]).lse.shape,
+                )  # fmt: skip
+                plan = _plans.get(signature, _UNPLANNED)
         except Exception:  # not tensors, symbolic shapes, or a list for `op`
-            given, signature, plan = {}, None, _UNPLANNED
+            signature, plan = None, _UNPLANNED
         if plan is _UNPLANNED:
-            plan = _make_plan(fmha, layer, call, is_forced, signature)
+            plan = _make_plan(fmha, layer, _by_name(layer, args, kwargs), is_forced, signature)
         try:
             if plan is None or not _policy.is_guarded("xformers"):
                 return original(*args, **kwargs)
-            return _follow_untraced(plan, fmha, layer, original, call)
+            return _follow_untraced(plan, fmha, layer, original, _by_name(layer, args, kwargs))
         except RuntimeError as error:
-            if not (given and _learn(error, fmha, layer, call, plan)):
+            inputs.query, inputs.key, inputs.value, inputs.attn_bias = q, k, v, bias  # xformers reshapes them in place
+            if signature is None or not _learn(error, fmha, layer, _by_name(layer, args, kwargs), plan):
                 raise
-        vars(call["inp"]).update(given)
         return guarded(*args, **kwargs)
 
     # Not functools.wraps: Dynamo would look for the wrapper's globals in the module that it then claims.
     guarded.__wrapped__ = original  # type: ignore[attr-defined]
     return guarded
+
+
+@skip_frame
+def _by_name(layer: Layer, args: tuple[Any, ...], kwargs: Call) -> Call:
+    call = dict(zip(LAYERS[layer][1], args))  # noqa: B905 (older Dynamo cannot trace `strict`)
+    call.update(kwargs)
+    return call
 
 
 @untraced
@@ -118,6 +132,8 @@ def _learn(error: RuntimeError, fmha: ModuleType, layer: Layer, call: Call, plan
     with contained("xformers", "judging an error"):
         if _policy.is_guarded("xformers") and operators.blame(error, fmha, layer, call, plan):
             _plans.clear()
+            if layer == "backward":  # xformers has reshaped this too
+                call["ctx"].out = call["ctx"].out.reshape(call["grad"].shape)
             return True
     return False
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
 import sys
 from typing import Any, NamedTuple
 
@@ -55,6 +56,13 @@ def gpuguard_fields(inputs_class: Any) -> tuple[str, ...]:
 
 
 @constant
+def gpuguard_mentions(module: str, function: str, name: str) -> bool:
+    """Whether this release of one of xformers' functions has an argument, or reads an attribute, of that name."""
+    code = inspect.unwrap(getattr(sys.modules[module], function)).__code__
+    return name in code.co_varnames + code.co_names
+
+
+@constant
 def gpuguard_is_flawed(op: Any, device: torch.device) -> bool:
     return bool(_flaw(op, device))
 
@@ -101,11 +109,8 @@ def may_lack_image(op: Any, device: torch.device) -> bool:
     return is_unknown and covers(torch_targets(), card_arch(device))
 
 
-def remember_flaw(operator_family: str, device: torch.device, flaw: str) -> bool:
-    """Return whether this is news."""
-    is_news = (operator_family, device) not in _seen_to_fail
-    _seen_to_fail[operator_family, device] = flaw
-    return is_news
+def remember_flaw(op: Any, device: torch.device, flaw: str) -> None:
+    _seen_to_fail[family(op.NAME), device] = flaw
 
 
 def _fault(device: torch.device, dtype: torch.dtype, flawed: Any, asked: Any, is_forced: bool) -> Fault:

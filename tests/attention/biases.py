@@ -17,7 +17,7 @@ class Example(NamedTuple):
 
 def sees(name, ahead, window, right):
     """Whether a query sees the key that is so far ahead of it."""
-    if name in ("LocalAttentionFromBottomRightMask", "BlockDiagonalLocalAttentionPaddedKeysMask"):
+    if "Local" in name and not ("Causal" in name or "Triangular" in name):
         return -window <= ahead <= right
     if "Local" in name:
         return -window < ahead <= 0
@@ -52,11 +52,14 @@ def examples(draw, name):
         skipped = [draw(st.integers(0, 4)) if "Gappy" in name else 0 for _ in keys]
         slots = (pages[:, :, None] * PAGE + torch.arange(PAGE)).flatten(1).tolist()
         places = [row[first : first + length] for row, first, length in zip(slots, skipped, keys, strict=True)]
-        bias = paged(kind, queries, skipped, keys, pages)
+        bias = paged(kind, queries, skipped, keys, pages, window)
         return Example(bias, visibility(name, queries, places, 4 * count * PAGE, window, right))
     if "Gappy" in name:  # blocks may overlap, and come in any order
         starts = [*(draw(st.integers(0, 20)) for _ in keys), 32]
-        bias = kind.from_seqlens(queries, starts, keys)
+        if "Local" in name:
+            bias = kind.from_seqlens_local_gappy(queries, starts, keys, window, right, torch.device("cpu"))
+        else:
+            bias = kind.from_seqlens(queries, starts, keys)
     elif "Padded" in name:
         padding = max(keys) + draw(st.integers(0, 3))
         starts = [block * padding for block in range(count + 1)]
@@ -80,7 +83,9 @@ def packed(name, blocks, window):
     return getattr(blocks, f"make_causal{suffix}")() if "Causal" in name else blocks
 
 
-def paged(kind, queries, skipped, keys, pages):
+def paged(kind, queries, skipped, keys, pages, window):
+    if "Local" in kind.__name__:
+        return kind.from_seqlens_local(queries, keys, pages, PAGE, window)
     if "Gappy" not in kind.__name__:
         return kind.from_seqlens(queries, keys, pages, PAGE)
     padding = pages.shape[1] * PAGE

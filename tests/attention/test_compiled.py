@@ -17,6 +17,7 @@ def compiled(function, backend="aot_eager"):
     return torch.compile(function, backend=backend, fullgraph=True)
 
 
+@pytest.mark.stack("2.8")
 def test_inductor_runs_both_passes():
     bias = fmha.LowerTriangularMask()
     model = compiled(lambda *qkv: attention(*qkv, bias), "inductor")

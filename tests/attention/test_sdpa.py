@@ -42,4 +42,6 @@ test_on_ampere = pytest.mark.stack("2.6", "2.16")(
         gpu="rtx3060",
     )
 )
-test_on_mixed_cards = pytest.mark.stack("2.8")(scenario_tests("attention_sdpa", ["an_old_card_beside_the_current_one"], gpu="rtx3060 t4"))
+test_on_mixed_cards = pytest.mark.stack("2.8")(
+    scenario_tests("attention_sdpa", ["an_old_card_beside_the_current_one"], gpu="rtx3060 t4")
+)

@@ -48,18 +48,22 @@ def test_shapes_and_masks(leading, lengths, mask, dtype, scale):
     def run(*tensors):
         return sdpa(*tensors, **options)
 
-    assert_matches(run, inputs, unguarded(run))
+    out = assert_matches(run, inputs, unguarded(run))
+    assert (out.transpose(1, 2) if out.dim() == 4 else out).is_contiguous()  # as from torch's kernels
     assert [event["code"] for event in gpuguard.report()["events"]] == ["forced-fallback"]
 
 
 def test_function_transforms_see_through_it():
     inputs = random(3, 1, 2, 6, 8)
-    per_sample = torch.func.vmap(torch.func.grad(lambda *qkv: sdpa(*qkv, is_causal=True).square().sum()))
-    assert_close(per_sample(*inputs), unguarded(per_sample)(*map(exact, inputs)))
+    gradient = torch.func.grad(lambda *qkv: sdpa(*qkv, is_causal=True).square().sum())
+    wanted = [unguarded(gradient)(*sample) for sample in zip(*map(exact, inputs), strict=True)]
+    assert_close(torch.func.vmap(gradient)(*inputs), torch.stack(wanted))
 
 
-def test_second_derivatives_are_refused_as_by_the_fused_kernels():
-    query, key, value = (tensor.requires_grad_() for tensor in random(1, 2, 6, 8))
-    (gradient,) = torch.autograd.grad(sdpa(query, key, value).square().sum(), query, create_graph=True)
+@pytest.mark.parametrize("loss", [torch.sum, torch.norm])
+def test_second_derivatives_are_refused_as_by_the_fused_kernels(loss):
+    """With a sum, the gradient that reaches attention is a constant, and the penalty would silently lack a term."""
+    x, weight, value = (tensor.requires_grad_() for tensor in random(1, 2, 6, 8))
+    (gradient,) = torch.autograd.grad(loss(sdpa(x * weight, value, value)), x, create_graph=True)
     with pytest.raises(RuntimeError, match="differentiate twice"):
         gradient.sum().backward()

@@ -62,6 +62,8 @@ X = torch.zeros(1, 4, 2, 8)
         (ValueError, lambda: (X, X, X, xops.fmha.BlockDiagonalMask.from_seqlens([2, 3]))),
         (ValueError, lambda: (*[X.expand(2, -1, -1, -1)] * 3, xops.fmha.BlockDiagonalMask.from_seqlens([4, 4]))),
         (RuntimeError, lambda: (X, X, X, torch.zeros(1, 2, 4, 4).half())),
+        (RuntimeError, lambda: (X, X, X, None, 0.0, "0.5")),
+        (RuntimeError, lambda: (xops.fmha.BlockDiagonalMask.from_seqlens([4], [2]).make_local_attention(2),)),
         (NotImplementedError, lambda: (X, X, X, xops.AttentionBias())),
     ],
 )

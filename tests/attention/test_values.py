@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from torch.utils.checkpoint import checkpoint
 from xformers.ops import fmha
@@ -38,8 +38,6 @@ def engine(request, monkeypatch):
 
 
 def quick(count):
-    from hypothesis import HealthCheck
-
     return settings(max_examples=count, suppress_health_check=list(HealthCheck))
 
 

@@ -188,7 +188,7 @@ def an_old_card_beside_the_current_one():
 
 def a_build_whose_kernels_would_return_garbage():
     efficient_flaw.cache_clear()
-    with mock.patch.object(torch._C, "_cuda_getArchFlags", lambda: "sm_75 compute_75"):
+    with mock.patch.object(torch._C, "_cuda_getArchFlags", return_value="sm_75 compute_75"):
         with uninstalled():
             pass
         with reports(WRONG_ARCH, "fell-back"), Kernels() as kernels:
@@ -237,6 +237,7 @@ def cudnn_fails_in_either_direction_and_is_asked_once():
         with reports(UNSUPPORTED, "fell-back"):
             assert_matches(compiled(causal), inputs_on("3060"), causal_reference)
             query, key, value = inputs_on("3060")
+            assert_close(causal(query, key, value), causal_reference(*map(exact, (query, key, value))))
             grouped = functools.partial(sdpa, enable_gqa=True)
             assert_matches(grouped, [query, key[:, :1], value[:, :1]], grouped_reference)
         with configured(mode="strict"), refuses(UNSUPPORTED):

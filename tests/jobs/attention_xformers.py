@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gc
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -10,6 +11,7 @@ from unittest import mock
 import pytest
 import torch
 import xformers
+from torch.utils.checkpoint import checkpoint
 from xformers.ops import fmha
 from xformers.ops import memory_efficient_attention as attention
 
@@ -98,6 +100,35 @@ def a_healthy_call_is_left_alone():
     assert guarded.names == unguarded.names
 
 
+def what_xformers_ignores_in_training_is_no_fault():
+    """Where it runs a call although an operator would object to it, the guard has no objection either."""
+
+    def outcome(is_deterministic, **options):
+        torch.manual_seed(0)
+        inputs = [tensor.requires_grad_() for tensor in inputs_on("3060")]
+        with mock.patch.object(torch, "are_deterministic_algorithms_enabled", return_value=is_deterministic):
+            out = attention(*inputs, **options)
+            return [out, *torch.autograd.grad(out.sum(), inputs)]
+
+    for call in (
+        functools.partial(outcome, False, output_dtype=torch.float32),
+        functools.partial(outcome, True, p=0.1),
+    ):
+        with reports(), forgetting_afterwards():
+            guarded = call()
+        with uninstalled():
+            torch.testing.assert_close(guarded, call(), rtol=0, atol=0)
+
+
+def a_recomputed_call_drops_the_same_weights():
+    """Only with gradients does this layout lack an operator. A reentrant checkpoint first runs without them."""
+    query, key, value = (t.requires_grad_() for t in random(1, 16, 2, 2, 64, dtype=torch.float16, device=card("3060")))
+    out = checkpoint(lambda *qkv: attention(*(t * 1 for t in qkv), p=0.5), query, key, value, use_reentrant=True)
+    out.backward(out.detach())
+    # The output is linear in the values, so this holds only if both runs dropped the same weights.
+    assert (value.grad.float() * value).sum().item() == pytest.approx(out.float().square().sum().item(), rel=5e-3)
+
+
 def mistakes_surface_on_every_card():
     for name, dtype in (("3060", torch.float16), ("T4", torch.bfloat16), (None, torch.float32)):
         x = inputs_on(name, dtype)[0]
@@ -115,10 +146,13 @@ def mistakes_surface_on_every_card():
             (x, x, x, x.new_zeros(1, 2, 16, 16).double()),
             (x, x, x, "causal"),
             (x, x, x, None, 1.5),
+            (x, x, x, None, 0.0, "0.5"),
         ]
         for arguments in mistakes:
             assert_fails_as_without_the_guard(functools.partial(attention, *arguments))
-        assert_fails_as_without_the_guard(functools.partial(attention, x, x, x, op=("flash", None)))
+        for options in ({"op": ("flash", None)}, {"output_dtype": torch.int32}):
+            assert_fails_as_without_the_guard(functools.partial(attention, x, x, x, **options))
+    assert_fails_as_without_the_guard(functools.partial(attention, x, x, x, op=CUTLASS[::-1]))
 
 
 def a_rehearsal_runs_no_kernel_of_xformers():
@@ -225,19 +259,37 @@ def cutlass_from_an_older_cards_ptx_is_never_launched():
             attention(*inputs_on("T4"))
 
 
-def a_kernel_that_is_missing_at_run_time_is_tried_once():
+@contextlib.contextmanager
+def without_an_image(op, on_launch):
     """With no list of architectures, only the launch can tell. The simulator reads the real one from the binary."""
-    tries = []
 
     def launch(*_, **__):
-        tries.append(1)
+        on_launch()
         raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
 
-    with built_for(None), forgetting_afterwards(), mock.patch.object(FLASH[0], "apply", launch):
-        with reports(WRONG_ARCH, "repaired"):
+    with built_for(None), forgetting_afterwards(), mock.patch.object(op, "apply", launch):
+        yield
+
+
+def a_kernel_that_is_missing_at_run_time_is_tried_once():
+    inputs = [tensor[:, :, 0] for tensor in inputs_on("3060")]
+    for op in FLASH:
+        with without_an_image(op, launch := mock.Mock()), reports(WRONG_ARCH, "repaired"):
             for _ in range(2):
-                assert_matches(attention, [tensor[:, :, 0] for tensor in inputs_on("3060")])
-        assert len(tries) == 1
+                assert_matches(attention, inputs)
+        assert launch.call_count == 1
+    out, lse = fmha.memory_efficient_attention_forward_requires_grad(*inputs)
+    by_hand = functools.partial(fmha.memory_efficient_attention_backward, torch.ones_like(out), out, lse, *inputs)
+    wanted = by_hand()
+    with without_an_image(FLASH[1], mock.Mock()), reports(WRONG_ARCH, "repaired"):
+        torch.testing.assert_close(by_hand(), wanted)
+
+
+def threads_that_fail_together_all_go_on():
+    inputs = inputs_on("3060")
+    with without_an_image(FLASH[0], threading.Barrier(4, timeout=60).wait), ThreadPoolExecutor(4) as pool:
+        for out in pool.map(lambda _: attention(*inputs), range(4)):
+            assert_close(out, reference.attention(*map(exact, inputs)))
 
 
 def blackwell_keeps_a_fused_kernel():
@@ -354,30 +406,20 @@ def a_compiled_call_obeys_the_mode():
 # ---- A real model ----
 
 
-def a_unet_is_identical_when_healthy_and_close_when_not():
-    from diffusers import UNet2DConditionModel
-
-    torch.manual_seed(0)
-    unet = UNet2DConditionModel(
-        block_out_channels=(64,),
-        down_block_types=("CrossAttnDownBlock2D",),
-        up_block_types=("CrossAttnUpBlock2D",),
-        layers_per_block=1,
-        cross_attention_dim=16,
-        attention_head_dim=1,
-    ).requires_grad_(False)
-    sample, text = torch.randn(1, 4, 4, 4), torch.randn(1, 5, 16)
-    plain = unet(sample, 3, text).sample.double()
-
-    def denoise(name, dtype):
-        unet.to(card(name), dtype).enable_xformers_memory_efficient_attention()
-        return unet(sample.to(card(name), dtype), 3, text.to(card(name), dtype)).sample
+def a_unet_trains_identically_when_healthy_and_closely_when_not():
+    from examples.diffusion import compare
 
     with reports():
-        healthy = denoise("3060", torch.float16)
+        healthy, _ = compare(card("3060"), torch.float16)
     with configured(mode="off"):
-        assert torch.equal(denoise("3060", torch.float16), healthy)
-    with reports(WRONG_ARCH, "repaired"):
-        assert_close(denoise("5080", torch.float16), plain)
-    with reports(NO_DTYPE, "fell-back"):
-        assert_close(denoise("T4", torch.bfloat16), plain)
+        torch.testing.assert_close(compare(card("3060"), torch.float16)[0], healthy, rtol=0, atol=0)
+    broken = [
+        ("5080", torch.float16, WRONG_ARCH, "repaired", 1e-2),
+        ("T4", torch.bfloat16, NO_DTYPE, "fell-back", 5e-2),
+    ]
+    for name, dtype, code, action, tolerance in broken:
+        with reports(code, action):
+            (losses, prediction), (plain_losses, plain) = compare(card(name), dtype)
+        assert losses == pytest.approx(plain_losses, rel=tolerance)
+        assert losses[-1] < 0.7 * losses[0]
+        torch.testing.assert_close(prediction, plain, rtol=0, atol=tolerance * plain.abs().max().item())

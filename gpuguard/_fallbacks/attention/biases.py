@@ -34,8 +34,13 @@ _CAUSAL_FROM_END = (
     "BlockDiagonalCausalWithOffsetGappyKeysMask",
     "PagedBlockDiagonalCausalWithOffsetPaddedKeysMask",
     "PagedBlockDiagonalCausalWithOffsetGappyKeysMask",
+    "PagedBlockDiagonalCausalLocalPaddedKeysMask",
 )
-_WINDOW_FROM_END = ("LocalAttentionFromBottomRightMask", "BlockDiagonalLocalAttentionPaddedKeysMask")
+_WINDOW_FROM_END = (
+    "LocalAttentionFromBottomRightMask",
+    "BlockDiagonalLocalAttentionPaddedKeysMask",
+    "BlockDiagonalLocalAttentionFromBottomRightGappyKeysMask",
+)
 KNOWN = (*_UNMASKED, *_CAUSAL_FROM_START, *_CAUSAL_FROM_END, *_WINDOW_FROM_END)
 
 

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from .band import Band, Region
+from .first_order import final
 
 SCORES_PER_CHUNK = 1 << 21
 FEWEST_ROWS = 32  # thinner matrix products are slow
@@ -154,11 +155,11 @@ class _Differentiable(torch.autograd.Function):
         return forward(query, key, value, bias, recipe) if known is None else known.out.clone()
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         query, key, value, bias = ctx.saved_tensors
-        gradients = backward(grad, query, key, value, bias, ctx.recipe, ctx.known, for_bias=ctx.needs_input_grad[3])
-        return *gradients, None, None
+        with torch.no_grad():
+            found = backward(grad, query, key, value, bias, ctx.recipe, ctx.known, for_bias=ctx.needs_input_grad[3])
+        return *final(found, grad, query, key, value, bias), None, None
 
 
 def attend(

@@ -48,8 +48,10 @@ class Call(NamedTuple):
         query, key, value, mask = self[:4]
         if self.enable_gqa:
             key, value = (_repeat_heads(tensor, query.shape[-3]) for tensor in (key, value))
-        leading = torch.broadcast_tensors(*(t[..., :0, :0] for t in (query, key, value)))[0].shape[:-2]
-        query, key, value = (tensor.expand(*leading, -1, -1) for tensor in (query, key, value))
+        leading = query.shape[:-2]
+        if key.shape[:-2] != leading or value.shape[:-2] != leading:
+            leading = torch.broadcast_tensors(*(t[..., :0, :0] for t in (query, key, value)))[0].shape[:-2]
+            query, key, value = (tensor.expand(*leading, -1, -1) for tensor in (query, key, value))
         return query, key, value, None if mask is None else mask.expand(*leading, query.shape[-2], key.shape[-2])
 
     def recipe(self, seed: int = 0) -> chunked.Recipe:
@@ -63,14 +65,20 @@ def _repeat_heads(tensor: Tensor, heads: int) -> Tensor:
 
 
 def attention(call: Call) -> Tensor:
+    """Programs `view` the result, so it is laid out as by the fused kernels, which take only four dimensions."""
     query, key, value, mask = call.broadcast()
-    recipe = call.recipe()
     if torch._C._are_functorch_transforms_active():  # they cannot see into a hand-written backward pass
         return _math(query, key, value, mask, call)
-    query, key, value = (tensor.unsqueeze(0).movedim(-2, 1) for tensor in (query, key, value))
-    bias = None if mask is None else mask.unsqueeze(0)
+    if query.dim() == 4:
+        return _batched(query, key, value, mask, call.recipe())
+    return _batched(query[None], key[None], value[None], mask, call.recipe())[0].contiguous()
+
+
+def _batched(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, recipe: chunked.Recipe) -> Tensor:
+    bias = None if mask is None else mask.expand(*query.shape[:-1], -1)
+    query, key, value = (tensor.movedim(-2, 1) for tensor in (query, key, value))
     problem = Problem(query, key, value, recipe.scale, recipe.dropout, bias, recipe.band, may_fuse=False)
-    return traceable.attend(problem).movedim(1, -2).squeeze(0)
+    return traceable.attend(problem).movedim(1, -2)
 
 
 def _math(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, call: Call) -> Tensor:

@@ -17,6 +17,7 @@ from . import chunked, eager
 from .band import Band
 from .blocks import Packing
 from .eager import Problem
+from .first_order import final
 
 is_compiling = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", None) or torch._utils.is_compiling
 
@@ -132,7 +133,7 @@ class _Differentiable(torch.autograd.Function):
         for_bias = ctx.needs_input_grad[3]
         with torch.no_grad():
             found = torch.ops.gpuguard.attention_backward(grad, None, None, for_bias, *tensors, *ctx.constants, seed)
-        return *found, *[None] * (len(ctx.needs_input_grad) - len(found))
+        return *final(found, grad, *tensors), *[None] * (len(ctx.needs_input_grad) - len(found))
 
 
 _library = torch.library.Library("gpuguard", "FRAGMENT")

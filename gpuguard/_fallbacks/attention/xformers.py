@@ -26,12 +26,16 @@ def bias_shape(inputs: Any) -> tuple[int, ...]:
     return (query[0], *query[2:-1], query[1], inputs.key.shape[1])
 
 
-def bias_fits(inputs: Any) -> bool:
-    """xformers leaves much of this for its kernels to check."""
+def mistake(inputs: Any) -> str:
+    """What is wrong with inputs that xformers lets through for its kernels to reject, or ""."""
     query, bias = inputs.query, biases.dense_part(inputs.attn_bias)
-    return bias is None or (
-        bias.dtype == query.dtype and bias.device == query.device and bias.shape == bias_shape(inputs)
-    )
+    if not (query.dtype.is_floating_point and (getattr(inputs, "output_dtype", None) or query.dtype).is_floating_point):
+        return "Attention takes and returns floating-point tensors"
+    if isinstance(inputs.scale, str):
+        return "The scale must be a number"
+    if bias is None or (bias.dtype == query.dtype and bias.device == query.device and bias.shape == bias_shape(inputs)):
+        return ""
+    return "The attention bias must have the query's dtype and device, and the shape of the scores"
 
 
 def obstacle(inputs: Any) -> str:

@@ -213,6 +213,12 @@ class BlockDiagonalCausalMask(BlockDiagonalMask):
 class BlockDiagonalCausalLocalAttentionMask(BlockDiagonalCausalMask):
     _window_size: int = 0
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for block, queries in enumerate(self.q_seqinfo.seqlen_py):
+            if queries - self._window_size >= self.k_seqinfo.seqlen_py[block]:
+                raise RuntimeError(f"In block {block}, the window of the last query reaches no key")
+
 
 class BlockDiagonalCausalFromBottomRightMask(BlockDiagonalMask):
     def __post_init__(self) -> None:

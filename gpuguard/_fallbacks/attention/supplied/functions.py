@@ -93,8 +93,8 @@ class Inputs:
         dense = biases.dense_part(bias)
         if dense is not None and dense.shape != fallback.bias_shape(self):
             raise ValueError(f"Invalid shape for attention bias: {dense.shape} (expected {fallback.bias_shape(self)})")
-        if not fallback.bias_fits(self):
-            raise RuntimeError("The attention bias must have the query's dtype and device")
+        if mistake := fallback.mistake(self):
+            raise RuntimeError(mistake)
 
     def _shapes(self) -> str:
         return f"query {tuple(self.query.shape)}, key {tuple(self.key.shape)}, value {tuple(self.value.shape)}"
