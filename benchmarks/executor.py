@@ -2,7 +2,8 @@
 
     python benchmarks/executor.py [--no-interpreter] [NAME ...]
 
-Times are the least CPU time of several runs, with a warm allocator. Every result is checked against torch's.
+Times are the least CPU time of several runs, with a warm allocator. The executor and torch take turns, so that a busy
+machine slows both alike. Every result is checked against torch's. An old Triton's interpreter needs NumPy below 2.4.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from typing import NamedTuple
 import executor_kernels as kernels
 import torch
 import torch.nn.functional as F
+import triton
 
 import gpuguard
 from gpuguard._executor.runtime import plans
@@ -99,22 +101,29 @@ TINY = {"tiny-add": lambda: add(count=1000), "tiny-softmax": lambda: softmax(row
 CASES = LARGE | TINY
 
 
-def seconds(case, function, runs, repeats=1):
-    times = []
-    for _ in range(runs):
+def least_seconds(case, functions, rounds, repeats):
+    """For each function, its quickest call."""
+
+    def seconds(function):
         case.vary()
         start = time.process_time()
         for _ in range(repeats):
             function()
-        times.append((time.process_time() - start) / repeats)
-    return min(times)
+        return (time.process_time() - start) / repeats
+
+    return [min(times) for times in zip(*([*map(seconds, functions)] for _ in range(rounds)), strict=True)]
 
 
-def time_launch(name, runs):
-    case = CASES[name]()
-    taken = seconds(case, case.launch, *((5, 20 * runs) if name in TINY else (runs,)))
+def measure(name):
+    """The seconds of a launch; outside the interpreter, also those of torch and of a launch that has no plan."""
+    case, repeats = CASES[name](), 50 if name in TINY else 1
+    if IS_INTERPRETED:
+        times = least_seconds(case, [case.launch], 5 if name in TINY else 2, repeats)
+    else:
+        times = least_seconds(case, [case.launch, case.by_hand], 25, repeats)
+        times += least_seconds(case, [lambda: (plans.clear(), case.launch())], 5, repeats)
     torch.testing.assert_close(case.result, case.by_hand(), atol=1e-3, rtol=1e-3)
-    return case, taken
+    return times
 
 
 def extra_megabytes(case):
@@ -139,9 +148,7 @@ def compare(names, interpreter):
     print("|---|---|---|---|---|")
     ratios = {}
     for name in names:
-        case, taken = time_launch(name, runs=15)
-        by_hand = seconds(case, case.by_hand, 15, 100 if name in TINY else 1)
-        traced = seconds(case, lambda case=case: (plans.clear(), case.launch()), 5)
+        taken, by_hand, traced = measure(name)
         ratios[name] = (interpreter.get(name, float("nan")) / taken, taken / by_hand, traced / by_hand)
         print("| {} | {:.3g} | {:.0f} | {:.2f} | {:.2f} |".format(name, taken * 1e3, *ratios[name]), flush=True)
     if ratios.keys() >= HEADLINE.keys():
@@ -166,8 +173,9 @@ def main():
     torch.set_num_threads(1)
     torch.manual_seed(0)
     if IS_INTERPRETED:
-        print(json.dumps({name: time_launch(name, runs=1)[1] for name in options.names}))
+        print(json.dumps({name: measure(name)[0] for name in options.names}))
         return
+    print(f"torch {torch.__version__}, Triton {triton.__version__}\n")
     compare(options.names, {} if options.no_interpreter else in_interpreter(options.names))
     if not options.no_memory:
         show_memory([name for name in options.names if name in LARGE])
