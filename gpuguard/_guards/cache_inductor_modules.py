@@ -1,7 +1,8 @@
 """Loading the module that Inductor generates for a graph, which builds and loads all of the graph's kernels.
 
 Nothing of the graph has run by then, so the load can be repeated. A worker process runs without the guard: where one
-meets a fault that we can mend, the load is repeated in this process, and later tasks carry the guard with them.
+meets a fault that we can mend, the load is repeated in this process. If the fault would recur, later tasks carry the
+guard with them.
 """
 
 from __future__ import annotations
@@ -28,10 +29,12 @@ from .inductor_kernels import _compile_under_guard
 from .patches import Patches
 
 _IMPORTED_AT = time.time()
-_MENDED_BY_TRITONS_GUARD = (*cache_faults.CODES, "libcuda-not-found", "host-compile-failed")
+# A cache that has moved needs no more: Inductor hands its variable to the workers with each task.
+_MET_BY_EVERY_WORKER = (cache_faults.TOO_LONG, "libcuda-not-found", "host-compile-failed")
+_MENDED_BY_TRITONS_GUARD = {*cache_faults.CODES, *_MET_BY_EVERY_WORKER}
 
 _is_loading: ContextVar[bool] = ContextVar("gpuguard_loading_module", default=False)
-_a_worker_has_failed = threading.Event()
+_workers_need_the_guard = threading.Event()
 
 
 class _DamagedKernel(Foreseen):
@@ -67,7 +70,7 @@ def patch_workers(async_compile: ModuleType, patches: Patches) -> None:
             codecache = sys.modules["torch._inductor.codecache"]
             _check_module_file(codecache.get_hash(source_code.strip()), source_code)
             task = getattr(async_compile, "_worker_compile_triton", None)
-            if _a_worker_has_failed.is_set() and task and not isinstance(task, functools.partial):
+            if _workers_need_the_guard.is_set() and task and not isinstance(task, functools.partial):
                 patches.set(async_compile, "_worker_compile_triton", functools.partial(_compile_under_guard, task))
             return compile_kernel(self, kernel_name, source_code, *args, **kwargs)
 
@@ -82,7 +85,7 @@ def patch_kernels(heuristics: ModuleType, patches: Patches) -> None:
         def precompile(self: Any, *args: Any, **kwargs: Any) -> None:
             if _is_loading.get() and _policy.is_guarded("triton"):
                 with contained("triton", "checking a kernel's cubin"):
-                    for result in getattr(self, "compile_results", ()):
+                    for result in getattr(self, "compile_results", ()) if self.device_props.type == "cuda" else ():
                         _check_cubin(result.kernel)
             load_kernel(self, *args, **kwargs)
 
@@ -95,6 +98,8 @@ def _check_cubin(kernel: Any) -> None:
     try:
         if (path := getattr(kernel, "cubin_path", None)) and os.path.exists(path):  # for the static launcher
             cache_entries.check_file(path)
+        elif (code := getattr(kernel, "cubin_raw", None)) is not None:  # a worker sends the code without its path
+            cache_entries.check_code(kernel.name, code)
         elif "cubin" in getattr(kernel, "asm", ()):
             cache_entries.check_code(kernel.name, kernel.asm["cubin"])
     except Foreseen as error:
@@ -170,10 +175,11 @@ def _load_here_if_workers_fail(load: Callable[[], Any], codecache: ModuleType) -
         diagnosis = _what_a_worker_met(error)
         if diagnosis is None:
             raise
-    _a_worker_has_failed.set()
     _forget_kernels(codecache)
     with sys.modules["torch._inductor.config"].patch(compile_threads=1):
         module = load()
+    if diagnosis.code in _MET_BY_EVERY_WORKER:  # only now: strict mode has raised, and its workers repair nothing
+        _workers_need_the_guard.set()
     if diagnosis.code == cache_faults.RACE:  # it has passed, so no other guard has seen it
         Fault(diagnosis, "triton", "one of Inductor's workers").repair("repaired by trying again")
     return module

@@ -46,7 +46,12 @@ def private_roots() -> Iterator[Path]:
 @functools.cache
 def folder_for_this_process(parent: Path) -> Path:
     folder, owner = Path(tempfile.mkdtemp(prefix="gpuguard-", dir=parent)), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # not in a forked child
+            shutil.rmtree(folder, ignore_errors=True)
+
     return folder
 
 
@@ -63,10 +68,10 @@ def _places() -> Iterator[tuple[Path, str]]:
 
 def _is_private(root: Path) -> bool:
     own = root.lstat()
-    if not stat.S_ISDIR(own.st_mode) or getattr(own, "st_reparse_tag", 0):
+    if not stat.S_ISDIR(own.st_mode):
         return False
     if sys.platform == "win32":
-        return True
+        return not own.st_reparse_tag  # a junction
     return own.st_uid == os.getuid() and not own.st_mode & 0o077 and all(map(_keeps_its_entries, root.parents))
 
 

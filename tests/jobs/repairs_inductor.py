@@ -198,6 +198,7 @@ def a_noexec_cache():
     was_repaired("cache-unusable")
 
 
+@config.patch(compile_threads=2)
 def workers_meet_damage():
     pool = torch._inductor.async_compile.AsyncCompile()
     is_ready = getattr(pool, "use_process_pool", None) or pool._use_process_pool
@@ -205,11 +206,12 @@ def workers_meet_damage():
     while not is_ready():
         time.sleep(0.1)
     is_stepped_round("*.cubin", "halved", without=GRAPHS)  # the worker passes it on
-    cache_inductor_modules._a_worker_has_failed.clear()
     is_stepped_round("triton_*.json", "halved", without=GRAPHS)  # the worker fails on it
-    use_caches(new_folder())
-    runs_compiled()  # and now the workers are guarded themselves
-    was_repaired()
+    assert not cache_inductor_modules._workers_need_the_guard.is_set()
+    cache_inductor_modules._workers_need_the_guard.set()
+    spoil(filled_caches(without=GRAPHS), "triton_*.json", "halved")
+    runs_compiled()
+    was_repaired()  # the worker has mended it, and this process has seen nothing
 
 
 def the_static_launcher_overflows():

@@ -63,6 +63,13 @@ def msvc_is_put_on_the_path():
     assert os.environ["INCLUDE"] == str(tools.with_name("include"))
 
 
+def a_cl_on_the_path_gets_its_headers():
+    headers = os.environ.pop("INCLUDE")
+    cpp_builder.get_cpp_compiler()
+    was_repaired("msvc-broken")
+    assert os.environ["INCLUDE"] == headers
+
+
 def a_translated_msvc_is_understood():
     with pytest.raises(UnicodeDecodeError), gpuguard.guard(mode="off"):
         cpp_builder.is_msvc_cl()

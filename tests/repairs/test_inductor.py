@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from gpuguard._machine.packages import installed_version
 from tests.support.scenarios import scenario_tests
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses the simulator and g++")
@@ -24,6 +25,8 @@ test_cache = in_each_release(
             "strict_mode_refuses",
             "a_race_is_waited_out",
             "a_rename_that_windows_always_refuses",
+            *(["the_static_launcher_overflows"] if (installed_version("torch") or "").startswith("2.8.") else []),
+            "workers_meet_damage",
         ],
         gpu="rtx4090",
     )
@@ -31,15 +34,6 @@ test_cache = in_each_release(
 test_file_system = pytest.mark.usefixtures("mounts")(
     scenario_tests("repairs_inductor", ["a_read_only_cache", "a_full_cache", "a_noexec_cache"], gpu="rtx4090")
 )
-test_processes = in_each_release(
-    scenario_tests(
-        "repairs_inductor",
-        ["workers_meet_damage"],
-        gpu="rtx4090",
-        env={"TORCHINDUCTOR_COMPILE_THREADS": "2"},
-    )
-)
-test_launcher = scenario_tests("repairs_inductor", ["the_static_launcher_overflows"], gpu="rtx4090")
 
 
 @pytest.mark.stack("2.1", "2.8")

@@ -33,6 +33,7 @@ test_with_torch = scenario_tests(
         "a_model_trains_without_cl",
         "a_deep_cache_is_left_before_it_fails",
         "msvc_is_put_on_the_path",
+        "a_cl_on_the_path_gets_its_headers",
         "a_translated_msvc_is_understood",
         "a_translated_msvc_is_not_refused",
     ],

@@ -13,9 +13,10 @@ import socket
 import struct
 import subprocess
 import sys
-import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import tomllib
 
 ROOT = Path(__file__).resolve().parents[2]
 HOME = ROOT / ".nox" / "wine-python"
