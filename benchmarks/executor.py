@@ -116,11 +116,11 @@ def least_seconds(case, functions, rounds, repeats):
 
 def measure(name):
     """The seconds of a launch; outside the interpreter, also those of torch and of a launch that has no plan."""
-    case, repeats = CASES[name](), 50 if name in TINY else 1
+    case, repeats = CASES[name](), 10 if name in TINY else 1
     if IS_INTERPRETED:
-        times = least_seconds(case, [case.launch], 5 if name in TINY else 2, repeats)
+        times = least_seconds(case, [case.launch], 200 if name in TINY else 2, repeats)
     else:
-        times = least_seconds(case, [case.launch, case.by_hand], 25, repeats)
+        times = least_seconds(case, [case.launch, case.by_hand], 3000 if name in TINY else 25, repeats)
         times += least_seconds(case, [lambda: (plans.clear(), case.launch())], 5, repeats)
     torch.testing.assert_close(case.result, case.by_hand(), atol=1e-3, rtol=1e-3)
     return times
@@ -157,9 +157,10 @@ def compare(names, interpreter):
 
 
 def show_memory(names):
+    rows = [(name, *(extra_megabytes(LARGE[name](scale)) for scale in (1, 10))) for name in names]  # the profiler logs
     print("\n| kernel | extra memory, MiB | at ten times the size |\n|---|---|---|")
-    for name in names:
-        print("| {} | {:.1f} | {:.1f} |".format(name, *(extra_megabytes(LARGE[name](scale)) for scale in (1, 10))))
+    for row in rows:
+        print("| {} | {:.1f} | {:.1f} |".format(*row))
 
 
 def main():

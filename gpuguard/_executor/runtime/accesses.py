@@ -5,6 +5,7 @@ An access is a set of windows of one shape. `starts` holds their first offsets, 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 import torch
@@ -16,7 +17,13 @@ _Put = Callable[[Tensor, int, Tensor, Tensor], Tensor]  # index_copy_ or index_a
 
 def view(storage: torch.UntypedStorage, dtype: torch.dtype, sizes: Shape, strides: Shape, offset: int) -> Tensor:
     """A tensor of our own over the storage. Like a compiled kernel, it leaves autograd's version counters alone."""
-    return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, offset, sizes, strides)
+    return _prototype(dtype, storage.device).new().set_(storage, offset, sizes, strides)
+
+
+@functools.cache
+def _prototype(dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Its `new()` takes less than half the time of `torch.empty`, and views are much of a small launch."""
+    return torch.empty(0, dtype=dtype, device=device)
 
 
 def require(condition: Tensor, error: type[Exception], message: str) -> None:
