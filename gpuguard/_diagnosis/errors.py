@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from .._errors import GuardError
@@ -10,6 +11,8 @@ from .facts import Facts
 from .ranking import rank_here
 from .record import Diagnosis
 from .signs import Weight
+
+_COMPILER_ERROR = re.compile(r": (?:fatal )?error(?: [A-Z]{1,3}\d{4})?: (.{1,200})")  # gcc, clang, tcc and MSVC
 
 
 def classify(error: BaseException, console: str = "") -> Diagnosis | None:
@@ -26,7 +29,14 @@ def classify(error: BaseException, console: str = "") -> Diagnosis | None:
     facts = Facts()
     if _first_certain(findings, facts) is None:
         return None
-    return _first_certain(_findings(chain, console) if console else findings, facts)
+    diagnosis = _first_certain(_findings(chain, console) if console else findings, facts)
+    return diagnosis and _with_compilers_reason(diagnosis, f"{chains.as_text(chain)}\n{console}")
+
+
+def _with_compilers_reason(diagnosis: Diagnosis, text: str) -> Diagnosis:
+    """After a fallback there is no traceback to read it from."""
+    reason = _COMPILER_ERROR.search(text) if diagnosis.code == "host-compile-failed" else None
+    return replace(diagnosis, evidence={**diagnosis.evidence, "reason": reason[1].strip()}) if reason else diagnosis
 
 
 def diagnose_error(error: BaseException) -> list[Diagnosis]:

@@ -166,7 +166,7 @@ def test_nothing_runs_again_once_an_argument_has_changed():
 
 
 @pytest.mark.parametrize(
-    "bug", [ValueError("shape"), torch.OutOfMemoryError("CUDA out of memory"), KeyboardInterrupt()]
+    "bug", [ValueError("shape"), torch.cuda.OutOfMemoryError("CUDA out of memory"), KeyboardInterrupt()]
 )
 def test_a_users_bug_passes_untouched(bug):
     def function():

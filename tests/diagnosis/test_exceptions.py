@@ -102,6 +102,12 @@ def test_an_error_from_a_compile_worker_is_judged_by_the_frames_in_its_text():
     assert code_of(from_worker("triton/compiler/compiler.py:compile /srv/jobs/hooks.py:on_compile")) is None
 
 
+def test_an_unknown_reason_is_quoted():
+    command, said = ["gcc", "/tmp/tmpa/cuda_utils.c", "-O3"], b"cuda_utils.c:9:1: error: unknown type name 'CUmap'\n"
+    diagnosis = classify(subprocess.CalledProcessError(1, command, stderr=said))
+    assert (diagnosis.code, diagnosis.evidence["reason"]) == ("host-compile-failed", "unknown type name 'CUmap'")
+
+
 def test_what_the_compiler_printed_names_the_reason():
     command, reason = ["gcc", "/tmp/tmpa/cuda_utils.c", "-O3"], "/usr/bin/ld: cannot find -lcuda"
     assert code_of(subprocess.CalledProcessError(1, command, stderr=reason.encode())) == "libcuda-not-found"

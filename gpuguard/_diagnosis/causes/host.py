@@ -59,7 +59,7 @@ CAUSES = (
         "The compiler ran and gave up on code that Triton or Inductor generated. It may be too old, have been killed "
         "for lack of memory, or have printed its reason only to the console.",
         "the compiler's own output names no missing header or library",
-        fix=("The compiler's reason is above the traceback: explain the whole log, or run its command by hand.",),
+        fix=("To see all that the compiler says, run with GPUGUARD_MODE=off, and read from above the traceback.",),
         linux=(
             "If it is old, name a newer one in CC and CXX. If it was killed, compile one file at a time:",
             "{set TORCHINDUCTOR_COMPILE_THREADS 1}",
