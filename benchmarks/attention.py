@@ -96,23 +96,21 @@ def one_sequence():
 
 
 def after_a_fallback():
-    gpuguard.configure(mode="off")
-    gpuguard.configure(mode="fallback", force="sdpa")
-    heads_first = torch.randn(3, 1, 8, 256, 64).unbind()
-    compare("SDPA", lambda: sdpa(*heads_first), lambda: sdpa_fallback.attention(sdpa_fallback.Call(*heads_first)))
-    gpuguard.configure(mode="off", force="")  # takes the kernel out of the dispatcher
-    gpuguard.configure(mode="fallback")
-    qkv = torch.randn(3, 1, 256, 8, 64).unbind()
-    compare(
-        "xformers",
-        lambda: fmha.memory_efficient_attention(*qkv),
-        lambda: xformers_fallback.attention(fmha.Inputs(*qkv)),
-    )
-
-
-def compare(name, guarded, direct):
-    slowdown = ratio(functools.partial(seconds, guarded, 5), functools.partial(seconds, direct, 5), 101)
-    print(f"{slowdown:6.3f}  {name} after a fallback / that fallback called directly")
+    """The guard's part is the same for each call, so its share depends on the size."""
+    sites = {
+        "sdpa": (sdpa, lambda *qkv: sdpa_fallback.attention(sdpa_fallback.Call(*qkv))),
+        "xformers": (fmha.memory_efficient_attention, lambda *qkv: xformers_fallback.attention(fmha.Inputs(*qkv))),
+    }
+    print()
+    for (site, pair), tokens in itertools.product(sites.items(), (128, 256, 512)):
+        gpuguard.uninstall()
+        gpuguard.configure(force=site)
+        gpuguard.install()
+        inputs = torch.randn(3, 1, tokens, 8, 64)
+        qkv = (inputs.transpose(2, 3) if site == "sdpa" else inputs).unbind()
+        guarded, direct = (functools.partial(seconds, functools.partial(attend, *qkv), 3) for attend in pair)
+        print(f"{ratio(guarded, direct, 101):6.3f}  {site} after a fallback / that fallback itself, {tokens} tokens")
+    gpuguard.configure(force="")
 
 
 def healthy():

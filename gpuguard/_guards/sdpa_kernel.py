@@ -49,7 +49,7 @@ def _torchs_own(call: fallback.Call) -> Tensor:
     return out
 
 
-def _grouping(call: fallback.Call) -> dict[str, bool]:
+def _grouping(call: fallback.Call) -> dict[str, Any]:
     return {"enable_gqa": True} if call.enable_gqa else {}  # older releases have no such argument
 
 
@@ -82,13 +82,18 @@ def _judge(call: fallback.Call) -> Notice | None:
     if not _policy.is_guarded("sdpa"):
         return None
     if _policy.is_forced("sdpa"):
-        notice: Notice | None = Notice(rehearsal("sdpa", _where(call.query.device)))
+        notice: Notice | None = _rehearsal(call.query.device)
     else:
         with backends.judged_by_own_card(call.query):
             notice = _judge_backend(call)
         if notice is None and _is_misjudged(call):
             notice = Notice(_misjudged(call.query.device), "repair", BY_OWN_CARD)
     return notice if notice and call.is_valid() else None
+
+
+@functools.cache
+def _rehearsal(device: torch.device) -> Notice:
+    return Notice(rehearsal("sdpa", _where(device)))
 
 
 def _judge_backend(call: fallback.Call) -> Notice | None:

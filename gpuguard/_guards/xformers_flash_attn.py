@@ -24,10 +24,14 @@ def patch(xformers: ModuleType, patches: Patches) -> None:
     if PACKAGE in sys.modules or importlib.util.find_spec(PACKAGE):
         finder = _Finder()
         sys.meta_path.insert(0, finder)
-        patches.on_undo(lambda: finder in sys.meta_path and sys.meta_path.remove(finder))
+        patches.on_undo(finder.leave)
 
 
 class _Finder:
+    def leave(self) -> None:
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
+
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path) if name in IMPORTERS else None
         if spec is None or type(spec.loader) is not SourceFileLoader:

@@ -24,6 +24,7 @@ test_later_releases_on_turing = pytest.mark.stack("2.8", "2.16")(
             "cuda_is_not_started_early",
             "an_old_card_is_not_touched_until_a_backend_is_forced",
             "a_backend_forced_inside_a_compiled_function",
+            "the_inference_path_of_multi_head_attention",
             *FORCED,
         ],
         gpu="t4",

@@ -15,6 +15,9 @@ from gpuguard._fallbacks.attention.backends import efficient_flaw
 from tests.attention import reference
 from tests.attention.reference import assert_close, assert_matches, exact, random
 from tests.jobs.attention_support import (
+    NO_DTYPE,
+    UNSUPPORTED,
+    WRONG_ARCH,
     Kernels,
     assert_fails_as_without_the_guard,
     card,
@@ -26,11 +29,6 @@ from tests.jobs.attention_support import (
     uninstalled,
 )
 
-WRONG_ARCH, NO_DTYPE, UNSUPPORTED = (
-    "attention-kernel-wrong-arch",
-    "dtype-unsupported-on-gpu",
-    "attention-inputs-unsupported",
-)
 EFFICIENT = {"aten._scaled_dot_product_efficient_attention", "aten._scaled_dot_product_efficient_attention_backward"}
 NO_FLASH = torch.float32 if torch.__version__ < "2.2" else torch.float16  # FlashAttention 1 did run on Turing
 
@@ -103,6 +101,27 @@ def calls_from_torch_nn_and_torchscript():
         assert_close(layer.to(card("T4"), torch.bfloat16)(x.to(card("T4"))), want)
         if hasattr(torch.jit, "script"):
             assert_matches(torch.jit.script(causal), inputs_on("T4", torch.bfloat16), causal_reference)
+
+
+def the_inference_path_of_multi_head_attention():
+    """The simulator runs that operator's CPU kernel. Like the CUDA one, this first asks torch for a backend."""
+    operator = torch.ops.aten._native_multi_head_attention
+
+    def on_the_card(*args):
+        torch._fused_sdp_choice(*inputs_on("T4", torch.bfloat16))
+        out, _ = operator(*(arg.cpu() if isinstance(arg, torch.Tensor) else arg for arg in args))
+        return out.to(card("T4")), None
+
+    layer, x = torch.nn.MultiheadAttention(32, 2, batch_first=True).eval(), torch.randn(2, 16, 32)
+    want = layer(x, x, x)[0].double()
+    x = x.to(card("T4"))
+    run = functools.partial(layer.to(card("T4")), x, x, x, need_weights=False)
+    with torch.library._scoped_library("aten", "IMPL") as library, torch.no_grad(), only("FLASH"):
+        library.impl(operator.default, on_the_card, "CUDA")
+        with reports(UNSUPPORTED, "fell-back"):
+            assert_close(run()[0], want)
+        with gpuguard.guard(mode="off"), pytest.raises(RuntimeError, match="No available kernel"):
+            run()
 
 
 def a_forced_backend_that_the_card_lacks():

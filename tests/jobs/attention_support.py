@@ -12,6 +12,9 @@ from gpuguard import _events
 from tests.jobs.scenarios import actions
 
 PACKAGE = gpuguard.__path__[0]
+WRONG_ARCH = "attention-kernel-wrong-arch"
+NO_DTYPE = "dtype-unsupported-on-gpu"
+UNSUPPORTED = "attention-inputs-unsupported"
 
 
 def card(name):

@@ -21,6 +21,9 @@ from gpuguard._guards import xformers_faults
 from tests.attention import reference
 from tests.attention.reference import assert_close, assert_matches, exact, random
 from tests.jobs.attention_support import (
+    NO_DTYPE,
+    UNSUPPORTED,
+    WRONG_ARCH,
     Kernels,
     assert_fails_as_without_the_guard,
     card,
@@ -32,11 +35,6 @@ from tests.jobs.attention_support import (
     uninstalled,
 )
 
-WRONG_ARCH, NO_DTYPE, UNSUPPORTED = (
-    "attention-kernel-wrong-arch",
-    "dtype-unsupported-on-gpu",
-    "attention-inputs-unsupported",
-)
 FLASH, CUTLASS = fmha.MemoryEfficientAttentionFlashAttentionOp, fmha.MemoryEfficientAttentionCutlassOp
 CAUSAL = fmha.LowerTriangularMask()
 STARTED_BY_IMPORT = torch.cuda.is_initialized()

@@ -63,7 +63,7 @@ def dense_part(bias: Any) -> Tensor | None:
     """In some releases the causal masks are themselves tensors, which wrap what they hold."""
     name = type(bias).__name__
     if name == "LowerTriangularMaskWithTensorBias":
-        held: Tensor = bias._subtensor if isinstance(bias, Tensor) else bias._bias
+        held: Tensor = bias._subtensor if hasattr(bias, "_subtensor") else bias._bias
         return held
     return bias if isinstance(bias, Tensor) and name != "LowerTriangularMask" else None
 
