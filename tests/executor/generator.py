@@ -54,14 +54,14 @@ def recurrence(a, b, axis: tl.constexpr):
     return tl.associative_scan((a, b), axis, affine_pair)[1]
 
 
-class _Pointer:
+class Pointer:
     __array_ufunc__ = None
 
     def __init__(self, memory, offset=0):
         self.memory, self.offset = memory, offset
 
     def __add__(self, offset):
-        return _Pointer(self.memory, self.offset + offset)
+        return Pointer(self.memory, self.offset + offset)
 
 
 def _load(pointer, mask=True, other=0):
@@ -86,10 +86,12 @@ def _recurrence(a, b, axis):
     return np.moveaxis(b, 0, axis)
 
 
-def _numpy_scope(program, grid):
+def numpy_scope(program, grid):
     language = types.SimpleNamespace(
         constexpr=None,
         int32=np.int32,
+        float32=np.float32,
+        dot=np.matmul,
         program_id=lambda axis: np.int32(program[axis]),
         num_programs=lambda axis: np.int32(grid[axis]),
         arange=lambda start, stop: np.arange(start, stop, dtype=np.int32),
@@ -276,8 +278,8 @@ def check(seed, device="cpu"):
         tensors = [torch.tensor(array, device=device) for array in arrays]
         eager(kernel)[grid](*tensors, n, *shape)
         for program in itertools.product(*map(range, grid)):
-            reference.__globals__.update(_numpy_scope(program, grid))
+            reference.__globals__.update(numpy_scope(program, grid))
             with np.errstate(over="ignore"):
-                reference(*map(_Pointer, arrays), np.int32(n), *shape)
+                reference(*map(Pointer, arrays), np.int32(n), *shape)
         for tensor, array in zip(tensors, arrays, strict=True):
             np.testing.assert_array_equal(tensor.cpu().numpy(), array, f"seed {seed}, grid {grid}:\n{source}")
