@@ -68,3 +68,13 @@ def lint(session: nox.Session) -> None:
 
 for release, lane_settings in LANES.items():
     add_lane(release, *lane_settings)
+
+
+@nox.session(python="3.12")
+def wine(session: nox.Session) -> None:
+    """The Windows tests and the platform-neutral ones, on a Windows Python."""
+    if not (shutil.which("wine") and shutil.which("micromamba")):
+        session.skip("needs Wine and micromamba")
+    session.install("uv")
+    tests = ["-q", "-n", "2", "--dist", "loadgroup", "@tests/windows/selection.txt", *session.posargs]
+    session.run("python", "tests/windows/wine.py", "-m", "pytest", *tests)
