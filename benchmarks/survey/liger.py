@@ -1,5 +1,6 @@
 """liger-kernel 0.6.4: each operation of `liger_kernel.ops` that has a kernel."""
 
+import functools
 import math
 
 import torch
@@ -95,8 +96,7 @@ def ternary_product(a, packed):
 
 
 def in_dtype(dtype):
-    def some(*shape):
-        return normal(*shape, dtype=dtype)
+    some = functools.partial(normal, dtype=dtype)
 
     return [
         Case(

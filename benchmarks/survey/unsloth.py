@@ -4,6 +4,7 @@ Importing the package would patch transformers and need bitsandbytes and unsloth
 that, so they are imported beneath empty parents.
 """
 
+import functools
 import importlib.machinery
 import importlib.util
 import sys
@@ -40,8 +41,7 @@ def cross_entropy(logits, target, cap, scale):
 
 
 def in_dtype(dtype):
-    def some(*shape):
-        return normal(*shape, dtype=dtype)
+    some = functools.partial(normal, dtype=dtype)
 
     def frozen(*shape):  # unsloth trains no norm's weights
         return some(*shape).detach()

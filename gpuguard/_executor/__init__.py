@@ -11,32 +11,33 @@ This module imports neither torch nor Triton: the rest loads at the first launch
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
+from .._dynamo import untraced
 from .errors import NotExecutable
 
 __all__ = ["NotExecutable", "eager", "launch", "prepare"]
 
 
 def launch(kernel: Any, grid: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-    """Do what `kernel[grid](*args, **kwargs)` does, or raise NotExecutable before the first store."""
-    _load()(kernel, grid, args, kwargs)
+    """Do what `kernel[grid](*args, **kwargs)` does, or raise NotExecutable before the first store.
+
+    The caller keeps Dynamo out.
+    """
+    _wrappers().launch_wrapped(kernel, grid, args, kwargs)
 
 
 def prepare(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     """Raise what `launch` would raise before it starts, without running anything."""
-    from .wrappers import prepare_wrapped
-
-    prepare_wrapped(kernel, args, kwargs)
+    _wrappers().prepare_wrapped(kernel, args, kwargs)
 
 
 @functools.cache
-def _load() -> Callable[..., None]:
-    from .._dynamo import untraced
-    from .wrappers import launch_wrapped
-
-    return untraced(launch_wrapped)
+def _wrappers() -> ModuleType:
+    return importlib.import_module(".wrappers", __name__)
 
 
 class eager:
@@ -53,6 +54,7 @@ class eager:
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         return functools.partial(self._launch, grid)
 
+    @untraced
     def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> None:
         try:
             launch(self._kernel, grid, args, kwargs)

@@ -12,7 +12,7 @@ from .twins import call_twin, twin_of
 def run_without_compiler(
     kernel: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any], fault: Fault, cause: Exception | None
 ) -> None:
-    """`cause` is the failure of this very launch; None where the fault was already known."""
+    """`cause` is the failure of this very launch; None where the fault was already known. Call it `untraced`."""
     fault.require_fallback(cause)
     if twin := twin_of(kernel):
         fault.fall_back("the function given to gpuguard.register_fallback runs in the kernel's place")

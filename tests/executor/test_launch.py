@@ -217,6 +217,18 @@ def test_no_tensor_outlives_the_launch():
         gc.enable()
 
 
+@pytest.mark.stack("2.8")
+@pytest.mark.filterwarnings("ignore:Dynamo does not know how to trace")
+def test_a_launch_inside_a_compiled_function_runs_once():
+    def function(x):
+        y = x * 2
+        eager(bump)[(1,)](y, 3, 4)
+        return y + 1
+
+    compiled = torch.compile(function, backend="eager")
+    assert [compiled(torch.full((4,), value)).tolist() for value in (1.0, 2.0)] == [[6] * 4, [8] * 4]
+
+
 def test_the_default_device_and_dtype_do_not_matter():
     x = torch.zeros(4)
     torch.set_default_dtype(torch.float64)

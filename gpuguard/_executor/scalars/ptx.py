@@ -30,11 +30,9 @@ _UNARY: dict[str, Function] = {
     "tanh": torch.tanh,
     "cvt.rna.tf32": _round_to_tf32,
 }
-_BY_OPERAND_COUNT: dict[int, dict[str, Function]] = {
-    1: _UNARY,
-    2: {"add": torch.add, "sub": torch.sub, "mul": torch.mul, "div": torch.div},
-    3: {"fma": fused_multiply_add},
-}
+_BINARY: dict[str, Function] = {"add": torch.add, "sub": torch.sub, "mul": torch.mul, "div": torch.div}
+_TERNARY: dict[str, Function] = {"fma": fused_multiply_add}
+_BY_OPERAND_COUNT = {1: _UNARY, 2: _BINARY, 3: _TERNARY}
 
 
 def _flush_subnormal(x: Tensor) -> Tensor:
