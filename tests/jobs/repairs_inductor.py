@@ -211,7 +211,8 @@ def workers_meet_damage():
     cache_inductor_modules._workers_need_the_guard.set()
     spoil(filled_caches(without=GRAPHS), "triton_*.json", "halved")
     runs_compiled()
-    was_repaired()  # the worker has mended it, and this process has seen nothing
+    if hasattr(config, "use_static_cuda_launcher"):  # before that, this process reads the cache after the worker
+        was_repaired()  # the worker has mended it by itself
 
 
 def the_static_launcher_overflows():

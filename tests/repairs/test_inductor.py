@@ -44,7 +44,7 @@ def test_a_user_with_no_name(machine):
     assert (outcome.value, outcome.actions) == (42, {("cache-unusable", "repaired")})
 
 
-@pytest.mark.stack("2.1", "2.16")
+@pytest.mark.stack("2.1", "2.8")
 def test_a_folder_that_cannot_be_created(machine):
     outcome = machine(env={"TORCHINDUCTOR_CACHE_DIR": "/dev/null/inductor"}).run("repairs_startup:write_to_the_cache")
     assert (outcome.value, outcome.actions) == ([42, True], {("cache-unusable", "repaired")})
