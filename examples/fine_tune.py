@@ -37,7 +37,7 @@ for step in range(8):
     print(f"step {step}: loss {loss.item()!r}")
 
 prompt = tokenizer(PROMPT, return_tensors="pt").to(device)
-answer = model.generate(**prompt, max_new_tokens=11, do_sample=False, use_cache=False, pad_token_id=0)
+answer = model.generate(**prompt, max_new_tokens=11, do_sample=False, pad_token_id=0)
 print("generated:", tokenizer.decode(answer[0]))
 print("graph breaks:", sum(torch._dynamo.utils.counters["graph_break"].values()))
 print("events:", [(event["code"], event["action"]) for event in gpuguard.report()["events"]])

@@ -15,14 +15,12 @@ RAISE_OWN_BUGS = "_GPUGUARD_RAISE_OWN_BUGS"  # our tests set this
 
 
 @contextlib.contextmanager
-def contained(site: str, step: str) -> Iterator[None]:
+def contained(site: str, step: str, *, passing: tuple[type[Exception], ...] = ()) -> Iterator[None]:
     """Log and skip a step of our own that fails. Never put the user's code, or the guarded call, inside."""
     try:
         yield
-    except GuardError:
-        raise
     except Exception as error:
-        if os.environ.get(RAISE_OWN_BUGS):
+        if isinstance(error, (GuardError, *passing)) or os.environ.get(RAISE_OWN_BUGS):
             raise
         frame = traceback.extract_tb(error.__traceback__)[-1]
         diagnosis = Diagnosis(

@@ -134,6 +134,7 @@ def _guard_write(codecache: ModuleType, write: Callable[..., tuple[str, str]]) -
     return guarded
 
 
+@cache_entries.as_a_check
 def _foresee(root: str, *, is_built: bool) -> None:
     """Inductor swallows these failures: it would save no graph, or take the processor for one without vectors."""
     is_deep = len(root) + _LONGEST_ENTRY >= cache_faults.MAX_PATH and not root.startswith(_EXTENDED_PATH)

@@ -25,7 +25,7 @@ from .._errors import Foreseen
 from .._ladder import Fault
 from .._repairs import cache_entries, cache_faults, caches
 from . import cache_inductor
-from .inductor_kernels import _compile_under_guard
+from .inductor_kernels import send_guard_to_workers
 from .patches import Patches
 
 _IMPORTED_AT = time.time()
@@ -69,9 +69,8 @@ def patch_workers(async_compile: ModuleType, patches: Patches) -> None:
         def triton(self: Any, kernel_name: str, source_code: str, *args: Any, **kwargs: Any) -> Any:
             codecache = sys.modules["torch._inductor.codecache"]
             _check_module_file(codecache.get_hash(source_code.strip()), source_code)
-            task = getattr(async_compile, "_worker_compile_triton", None)
-            if _workers_need_the_guard.is_set() and task and not isinstance(task, functools.partial):
-                patches.set(async_compile, "_worker_compile_triton", functools.partial(_compile_under_guard, task))
+            if _workers_need_the_guard.is_set():
+                send_guard_to_workers(async_compile, patches)
             return compile_kernel(self, kernel_name, source_code, *args, **kwargs)
 
         return triton

@@ -18,21 +18,14 @@ from .._ladder import Fault
 from .._repairs import cache_faults, libcuda, msvc
 from .._repairs.caches import triton as cache
 from .cache_triton import rejected_modules, served_modules
-from .patches import Patches
-
-
-class _ModuleOf:
-    """The module that defines a function. Up to 3.2, Triton keeps its back ends out of `sys.modules`."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.__dict__ = function.__globals__
+from .patches import ModuleOf, Patches
 
 
 def patch(triton: ModuleType, patches: Patches) -> None:
     backend = getattr(getattr(triton, "backends", None), "backends", {}).get("nvidia")
     if backend is None:
         return
-    driver: Any = _ModuleOf(backend.driver.__init__)
+    driver: Any = ModuleOf(backend.driver.__init__)
     for name in ("compile_module_from_src", "compile_module_from_file"):
         if hasattr(driver, name):
             patches.wrap(driver, name, _guard_loading)

@@ -16,23 +16,25 @@ from .triton_compiler import precheck
 
 
 def patch_compiler(async_compile: ModuleType, patches: Patches) -> None:
-    compile_in_worker = getattr(async_compile, "_worker_compile_triton", None)
-
     def guard(compile_kernel: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(compile_kernel)
         def triton(self: Any, kernel_name: str, source_code: str, *args: Any, **kwargs: Any) -> Any:
             card = re.search(r"DeviceProperties\(type='cuda'.*?\bcc=(\d+)", source_code)
             if card and (verdict := precheck(int(card[1]))):
                 verdict.follow(kernel_name)
-                if compile_in_worker and async_compile._worker_compile_triton is compile_in_worker:
-                    # Only now, so that the workers of a healthy job never import gpuguard.
-                    task = functools.partial(_compile_under_guard, compile_in_worker)
-                    patches.set(async_compile, "_worker_compile_triton", task)
+                send_guard_to_workers(async_compile, patches)
             return compile_kernel(self, kernel_name, source_code, *args, **kwargs)
 
         return triton
 
     patches.wrap(async_compile.AsyncCompile, "triton", guard)
+
+
+def send_guard_to_workers(async_compile: ModuleType, patches: Patches) -> None:
+    """Only once there is something to repair, so that the workers of a healthy job never import gpuguard."""
+    task = getattr(async_compile, "_worker_compile_triton", None)
+    if task and getattr(task, "func", None) is not _compile_under_guard:
+        patches.set(async_compile, "_worker_compile_triton", functools.partial(_compile_under_guard, task))
 
 
 def _compile_under_guard(compile_kernel: Callable[..., Any], *args: Any) -> Any:

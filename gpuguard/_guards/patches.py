@@ -9,6 +9,13 @@ from typing import Any
 _ABSENT = object()
 
 
+class ModuleOf:
+    """The module that defines a function. Up to 3.2, Triton keeps its back ends out of `sys.modules`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.__dict__ = function.__globals__
+
+
 class Patches:
     """All that one site has changed.
 

@@ -25,7 +25,7 @@ from .._ladder import Fault
 from .._machine.ptxas import other_assemblers
 from .._machine.triton_install import read_triton
 from .._repairs.toolchain import Route, choose_route
-from .patches import Patches
+from .patches import ModuleOf, Patches
 from .triton_launch import note_repair
 
 _route: ContextVar[Route | None] = ContextVar("gpuguard_route", default=None)
@@ -55,13 +55,6 @@ class Verdict:
         if kernel is not None:
             note_repair(kernel, fault, self.route.how)
         return self.route
-
-
-class _Module:
-    """The module that defines a class. Up to 3.2, Triton keeps its back ends out of `sys.modules`."""
-
-    def __init__(self, backend_class: Any) -> None:
-        self.__dict__ = backend_class.parse_options.__globals__
 
 
 def _backend_class() -> Any:
@@ -97,7 +90,7 @@ def _judge(arch: int, variables: frozenset[tuple[str, str]]) -> Verdict | None:
 
 
 def _ask_for_ptxas(arch: int) -> list[Path]:
-    backend: Any = _Module(_backend_class())
+    backend: Any = ModuleOf(_backend_class().parse_options)
     try:
         if hasattr(backend, "get_ptxas"):
             tool = backend.get_ptxas(*[arch][: len(inspect.signature(backend.get_ptxas).parameters)])
@@ -112,7 +105,7 @@ def _ask_for_ptxas(arch: int) -> list[Path]:
 def patch(triton: ModuleType, patches: Patches) -> None:
     if not _backend_class():
         return
-    backend: Any = _Module(_backend_class())
+    backend: Any = ModuleOf(_backend_class().parse_options)
     guarded = untraced(_guard_compile(triton.compiler.compiler.compile))
     for module in (triton.compiler.compiler, triton.compiler, triton):
         patches.set(module, "compile", guarded)

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from .._containment import contained
 from .._machine.binaries import is_damaged
 from .cache_faults import damaged
 
@@ -16,8 +17,11 @@ _MODULE_SUFFIXES = (".so", ".pyd")
 _TEXT_SUFFIXES = (".source", ".ttir", ".ttgir", ".llir", ".glir")
 _ELF = b"\x7fELF"
 _PTX_ASIDES = re.compile(rb'//.*|"[^"\n]*"')
+# A file that cannot be read is the cache's fault, which the caller mends.
+as_a_check = contained("cache", "checking a compiler cache", passing=(OSError,))
 
 
+@as_a_check
 def check_kernel(files: Mapping[str, str]) -> None:
     """Raise if one of a compiled Triton kernel's files is damaged or missing."""
     paths = {Path(name).suffix: Path(path) for name, path in files.items()}
@@ -34,6 +38,7 @@ def check_kernel(files: Mapping[str, str]) -> None:
             check_file(path)
 
 
+@as_a_check
 def check_file(path: str | Path) -> None:
     """Raise if a file of a kind that the caches hold is damaged. Other kinds pass."""
     path = Path(path)
@@ -49,12 +54,14 @@ def check_file(path: str | Path) -> None:
         _read_text(path)
 
 
+@as_a_check
 def check_code(path: str | Path, code: bytes) -> None:
     """Raise unless this is a whole cubin, or whole PTX, which takes a cubin's place where the driver assembles it."""
     if not (_is_whole_elf(code) if code.startswith(_ELF) else _is_whole_ptx(code)):
         raise damaged(path, "it is cut short, or is not a kernel's code")
 
 
+@as_a_check
 def check_source(path: str, expected: str) -> None:
     """Raise if generated source is not what Inductor wrote. People edit these files to debug, and their edits pass."""
     try:

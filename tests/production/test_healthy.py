@@ -17,7 +17,7 @@ def test_warm_calls_enter_at_most_one_frame_of_ours_for_each_patched_layer(healt
 
 
 @pytest.mark.xdist_group("healthy")
-@pytest.mark.parametrize("package", ["_machine", "_compat", "_diagnosis.checks"])
+@pytest.mark.parametrize("package", ["_machine", "_compat", "_diagnosis.checks", "_repairs"])
 def test_a_fault_in_our_own_pre_checks_leaves_the_job_running(healthy, package):
     production = {"_GPUGUARD_RAISE_OWN_BUGS": None, "GPUGUARD_REPORT": None, "GPUGUARD_MODE": "strict"}
     outcome = healthy.run("production:with_every_function_broken", f"gpuguard.{package}", env=production)
