@@ -32,6 +32,7 @@ is_benchmarking: ContextVar[bool] = ContextVar("gpuguard_benchmarking", default=
 @dataclass
 class _Process:
     has_failed: bool = False  # until then, a launch has nothing to look up
+    has_repaired: bool = False  # that matters to a launch only in strict mode
     driver_fault: Fault | None = None  # Triton's driver cannot be built, so no kernel can be launched
 
 
@@ -94,7 +95,8 @@ def _guard_run(run: Callable[..., Any]) -> Callable[..., Any]:
     @skip_frame
     @functools.wraps(run)
     def guarded(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if process.has_failed or settings.forced or settings.scopes_force or cpu.move.fault:
+        may_be_strict = process.has_repaired and (settings.has_scopes or settings.mode == "strict")
+        if process.has_failed or may_be_strict or settings.forced or settings.scopes_force or cpu.move.fault:
             return _launch_with_care(run, self, args, kwargs)
         try:
             return run(self, *args, **kwargs)
@@ -110,7 +112,7 @@ def _guard_run(run: Callable[..., Any]) -> Callable[..., Any]:
 
 def note_repair(kernel: Any, fault: Fault, how: str) -> None:
     """The compiled kernel stays in Triton's memory, but a strict scope must still refuse it."""
-    process.has_failed = True
+    process.has_repaired = True
     _history(kernel).repairs[_current_device()] = fault, how
 
 

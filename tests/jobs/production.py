@@ -53,8 +53,8 @@ def healthy_calls():
     }
 
 
-def count_frames():
-    return {name: our_frames(call) for name, call in healthy_calls().items()}
+def count_frames(*names):
+    return {name: our_frames(call) for name, call in healthy_calls().items() if name in names or not names}
 
 
 def _fail(*args, **kwargs):

@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support.overlays import ptxas
+
 OFF = {"GPUGUARD_MODE": "off"}
 
 
@@ -14,6 +16,11 @@ def test_warm_calls_enter_at_most_one_frame_of_ours_for_each_patched_layer(healt
     counts = {name: len(frames) for name, frames in outcome.value.items()}
     assert counts == {"compiled": 0, "sdpa": 0, "triton": 1, "autotuned": 1, "xformers": 2}, outcome.value
     assert outcome.is_silent
+
+
+def test_a_repaired_launch_costs_no_more_than_a_healthy_one(machine):
+    outcome = machine(gpu="rtx5080", env={"TRITON_PTXAS_PATH": ptxas("12.6")}).run("production:count_frames", "triton")
+    assert (outcome.actions, len(outcome.value["triton"])) == ({("ptxas-too-old-for-gpu", "repaired")}, 1)
 
 
 @pytest.mark.xdist_group("healthy")
