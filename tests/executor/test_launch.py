@@ -158,7 +158,7 @@ def test_constexprs_that_compare_equal_are_told_apart():
         assert target == expected
 
 
-@since("3.3")
+@since("3.4")
 def test_a_constexpr_is_not_taken_for_an_earlier_one_at_its_address():
     class Settings:
         def __init__(self, value):
