@@ -114,8 +114,11 @@ def _is_misjudged(call: fallback.Call) -> bool:
     query = call.query
     if not query.is_cuda or not card_arch(query.device) < FIRST_FLASH <= card_arch(torch.cuda.current_device()):
         return False
-    suits_flash = query.dtype == torch.float16 and call.attn_mask is None
-    return query.dim() == 4 and (suits_flash or query.dtype == torch.bfloat16)
+    # torch cannot be asked: unlike the call itself, the question makes the tensors' card current.
+    may_flash = torch._C._get_flash_sdp_enabled() and call.attn_mask is None
+    if query.dtype == torch.bfloat16:
+        return query.dim() == 4 and (may_flash or torch._C._get_mem_efficient_sdp_enabled())
+    return query.dim() == 4 and query.dtype == torch.float16 and may_flash
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from xformers.ops import fmha
 from tests.attention import reference
 from tests.attention.reference import assert_close, assert_matches, exact, random
 
-pytestmark = [pytest.mark.stack("2.8", "2.16"), pytest.mark.usefixtures("seeded_torch")]
+pytestmark = pytest.mark.usefixtures("seeded_torch")
 
 attention = fmha.memory_efficient_attention
 
@@ -17,7 +17,6 @@ def compiled(function, backend="aot_eager"):
     return torch.compile(function, backend=backend, fullgraph=True)
 
 
-@pytest.mark.stack("2.8")
 def test_inductor_runs_both_passes():
     bias = fmha.LowerTriangularMask()
     model = compiled(lambda *qkv: attention(*qkv, bias), "inductor")

@@ -200,6 +200,7 @@ def an_old_card_beside_the_current_one():
         causal(*inputs_on("T4"))
     with reports(WRONG_ARCH, "repaired"):
         assert_matches(causal, inputs_on("T4"), causal_reference)
+        assert_matches(causal, inputs_on("T4", torch.bfloat16), causal_reference)
     with only("FLASH"), reports(), Kernels() as kernels:
         causal(*inputs_on("3060"))
     assert kernels.names == {"aten._scaled_dot_product_flash_attention"}
