@@ -37,7 +37,6 @@ _said: set[tuple[str, str, Action]] = set()
 
 def record(diagnosis: Diagnosis, site: str, action: Action, where: str, detail: str, scope: str | None) -> None:
     key = (diagnosis.code, site, action, scope)
-    saying = (diagnosis.code, "" if action == "raised" else site, action)  # one error can pass several guards
     with _lock:
         event = _events.get(key) or _events.setdefault(key, _Event(diagnosis, detail))
         event.count += 1
@@ -45,6 +44,7 @@ def record(diagnosis: Diagnosis, site: str, action: Action, where: str, detail: 
             event.places.append(where)
         if event.count > 1:
             return
+        saying = (diagnosis.code, "" if action == "raised" else site, action)  # one error can pass several guards
         is_news = saying not in _said
         _said.add(saying)
     # Outside the lock: a logging handler may take locks of its own, or call back into guarded code.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from dataclasses import dataclass
 
 from . import _events, _policy
@@ -33,6 +34,10 @@ class Fault:
     def fall_back(self, how: str, cause: BaseException | None = None) -> None:
         """Announce a fallback, or raise GuardError if the mode allows none."""
         self.require_fallback(cause)
+        self._record("fell-back", how)
+
+    def fell_back(self, how: str) -> None:
+        """Announce a fallback that `require_fallback` has allowed, now that it has worked."""
         self._record("fell-back", how)
 
     def require_fallback(self, cause: BaseException | None = None) -> None:
@@ -68,6 +73,7 @@ class Fault:
         _events.record(self.diagnosis, self.site, action, self.where, detail, scope.name if scope else None)
 
 
+@functools.lru_cache(maxsize=1024)  # it is asked for on every call
 def rehearsal(site: _policy.Site, where: str) -> Fault:
     """The stand-in fault of a site for which `_policy.is_forced` is true."""
     diagnosis = Diagnosis(

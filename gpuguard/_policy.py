@@ -76,7 +76,7 @@ def read_environment() -> None:
 def current_scope() -> Scope | None:
     """The innermost scope; in a backward pass, the one in which the running node's forward ran."""
     scope = active_scope.get()
-    if scope is None and (core := sys.modules.get("torch._C")):
+    if scope is None and settings.has_scopes and (core := sys.modules.get("torch._C")):
         return getattr(core._current_autograd_node(), "_gpuguard_scope", None)
     return scope
 
@@ -110,5 +110,5 @@ def is_guarded(site: Site) -> bool:
 
 def is_forced(site: Site) -> bool:
     """Whether the site takes its fallback without trying the fast path."""
-    scope = current_scope()
+    scope = current_scope() if settings.scopes_force else None
     return (site in settings.forced or (scope is not None and site in scope.forced)) and is_guarded(site)

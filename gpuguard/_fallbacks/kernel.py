@@ -15,7 +15,7 @@ def run_without_compiler(
     """`cause` is the failure of this very launch; None where the fault was already known. Call it `untraced`."""
     fault.require_fallback(cause)
     if twin := twin_of(kernel):
-        fault.fall_back("the function given to gpuguard.register_fallback runs in the kernel's place")
+        fault.fell_back("the function given to gpuguard.register_fallback runs in the kernel's place")
         for hook in kernel.pre_run_hooks:
             hook(*args, **kwargs)
         call_twin(twin, kernel, args, kwargs)
@@ -25,7 +25,7 @@ def run_without_compiler(
     except _executor.NotExecutable as refusal:
         obstacle = str(refusal)
     else:
-        fault.fall_back("the kernel runs as torch ops, with the same results but slower")
+        fault.fell_back("the kernel runs as torch ops, with the same results but slower")
         return
     if cause is None:
         raise fault.refusal(obstacle)

@@ -12,7 +12,7 @@ from .. import _policy
 from .._dynamo import untraced
 from .._fallbacks.kernel import can_run_without_compiler
 from .patches import Patches
-from .triton_launch import diagnose_failure, fault_of_every_launch, is_benchmarking, own_keywords
+from .triton_launch import diagnose_failure, does_every_launch_fail, is_benchmarking, own_keywords
 
 _UNTIMED = "_gpuguard_untimed"
 _SLOWER_THAN_ANY_KERNEL = 1e30  # yet faster than infinity, which marks a configuration that cannot run at all
@@ -58,7 +58,7 @@ def _guard_benchmark(bench: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(bench)
     def guarded(self: Any, /, *args: Any, config: Any, **meta: Any) -> Any:
         where = f"Triton kernel {self.base_fn.__name__}"
-        if not (_policy.is_guarded("triton") and fault_of_every_launch(where)):
+        if not (_policy.is_guarded("triton") and does_every_launch_fail()):
             token = is_benchmarking.set(True)
             try:
                 return bench(self, *args, config=config, **meta)

@@ -8,7 +8,7 @@ import sys
 import traceback
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
@@ -42,31 +42,43 @@ class _Detour:
     num_stages: int | None = None  # None: the fallback
 
 
-@dataclass
 class _History:
     """What has gone wrong for one kernel. It lives on the kernel, and so dies with it."""
 
-    detours: dict[Hashable, _Detour] = field(default_factory=dict)
-    repairs: dict[int, tuple[Fault, str]] = field(default_factory=dict)  # by device
+    def __init__(self, kernel: Any) -> None:
+        self.where = f"Triton kernel {kernel.__name__}"
+        self.detours: dict[Hashable, _Detour] = {}
+        self.repairs: dict[int, tuple[Fault, str]] = {}  # by device
+        self._variables = {p.name for p in kernel.params if not p.is_constexpr} | {"grid", "warmup"}
+        self._names = kernel.arg_names
+        self._shared: tuple[Fault, Fault] | None = None
+
+    def key(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
+        """All that decides which code is compiled, apart from alignment."""
+        kinds = [
+            (getattr(value, "dtype", value is None), getattr(value, "device", None))
+            if name in self._variables
+            else repr(value)
+            for name, value in (*zip(self._names, args, strict=False), *kwargs.items())
+        ]
+        return (*kwargs, *kinds)
+
+    def fault_of_every_launch(self) -> Fault | None:
+        if _policy.is_forced("triton"):
+            return rehearsal("triton", self.where)
+        if (cause := cpu.move.fault or process.driver_fault) is None:
+            return None
+        if self._shared is None or self._shared[0] is not cause:
+            self._shared = cause, Fault(cause.diagnosis, "triton", self.where, cause.replaces)
+        return self._shared[1]
 
 
-@dataclass
+@dataclass(slots=True)
 class _Launch:
     run: Callable[..., Any]
     kernel: Any
     args: tuple[Any, ...]
     kwargs: dict[str, Any]  # with `grid` and `warmup`
-
-    @property
-    def where(self) -> str:
-        return f"Triton kernel {self.kernel.__name__}"
-
-    @property
-    def key(self) -> Hashable:
-        """All that decides which code is compiled, apart from alignment."""
-        by_name = {**dict(zip(self.kernel.arg_names, self.args, strict=False)), **self.kwargs}
-        variables = {p.name for p in self.kernel.params if not p.is_constexpr} | {"grid", "warmup"}
-        return tuple(_kind(value) if name in variables else repr(value) for name, value in by_name.items())
 
     def compiled(self, **options: Any) -> Any:
         return self.run(self.kernel, *self.args, **{**self.kwargs, **options})
@@ -121,18 +133,17 @@ def _launch_with_care(run: Callable[..., Any], kernel: Any, args: tuple[Any, ...
     launch = _Launch(run, kernel, args, kwargs)
     if not _policy.is_guarded("triton"):
         return launch.compiled()
-    if fault := fault_of_every_launch(launch.where):
+    history, options = _history(kernel), {}
+    if fault := history.fault_of_every_launch():
         return launch.fall_back(fault)
-    options = {}
-    if history := getattr(kernel, _HISTORY, None):
-        if _policy.mode() == "strict" and (repair := history.repairs.get(_current_device())):
-            repair[0].repair(repair[1])
-        detour = history.detours.get(launch.key) if history.detours else None
-        if detour and detour.num_stages is None:
-            return launch.fall_back(detour.fault)
-        if detour and not is_benchmarking.get():
-            _announce_stages(detour)
-            options["num_stages"] = detour.num_stages
+    if history.repairs and _policy.mode() == "strict" and (repair := history.repairs.get(_current_device())):
+        repair[0].repair(repair[1])
+    detour = history.detours.get(history.key(args, kwargs)) if history.detours else None
+    if detour and detour.num_stages is None:
+        return launch.fall_back(detour.fault)
+    if detour and not is_benchmarking.get():
+        _announce_stages(detour)
+        options["num_stages"] = detour.num_stages
     try:
         return launch.compiled(**options)
     except Exception as error:
@@ -143,11 +154,8 @@ def _launch_with_care(run: Callable[..., Any], kernel: Any, args: tuple[Any, ...
         del failure
 
 
-def fault_of_every_launch(where: str) -> Fault | None:
-    if _policy.is_forced("triton"):
-        return rehearsal("triton", where)
-    fault = cpu.move.fault or process.driver_fault
-    return fault and Fault(fault.diagnosis, "triton", where, fault.replaces)
+def does_every_launch_fail() -> bool:
+    return _policy.is_forced("triton") or bool(cpu.move.fault or process.driver_fault)
 
 
 @untraced
@@ -156,14 +164,14 @@ def _recover(
 ) -> Any:
     """Triton fails before it launches, or with a sticky CUDA error that is never recognised: nothing is written."""
     try:
-        launch = _Launch(run, kernel, args, kwargs)
-        fault = diagnose_failure(error, launch.where)
+        launch, history = _Launch(run, kernel, args, kwargs), _history(kernel)
+        fault = diagnose_failure(error, history.where)
         is_too_large = fault is not None and fault.diagnosis.code == "shared-memory-exceeded"
         if fault is None or (is_too_large and is_benchmarking.get()):  # that is how the autotuner prunes
             raise error
         if fault is process.driver_fault:
             return launch.fall_back(fault, error)
-        history, key = _history(kernel), launch.key
+        key = history.key(args, kwargs)
         if len(history.detours) >= _MOST_DETOURS:
             history.detours.clear()
         if kernel.pre_run_hooks:  # they have run
@@ -207,16 +215,15 @@ def _announce_stages(detour: _Detour, cause: Exception | None = None) -> None:
 
 def own_keywords(kwargs: dict[str, Any]) -> dict[str, Any]:
     """What the user wrote in `kernel[grid](...)`, without what Triton adds on the way to `run`."""
-    return {name: value for name, value in kwargs.items() if name not in ("grid", "warmup")}
+    own = kwargs.copy()
+    own.pop("grid", None)
+    own.pop("warmup", None)
+    return own
 
 
 def _history(kernel: Any) -> _History:
-    history: _History = vars(kernel).setdefault(_HISTORY, _History())
+    history: _History = vars(kernel).get(_HISTORY) or vars(kernel).setdefault(_HISTORY, _History(kernel))
     return history
-
-
-def _kind(value: Any) -> Hashable:
-    return getattr(value, "dtype", value is None), getattr(value, "device", None)
 
 
 def _current_device() -> int:
