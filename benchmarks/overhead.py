@@ -14,7 +14,6 @@ from functools import partial
 import torch
 import triton
 import triton.language as tl
-import xformers.ops
 
 import gpuguard
 
@@ -74,7 +73,6 @@ def healthy_calls():
     calls = {
         "warm compiled call": (lambda: compiled(x), 500),
         "SDPA call": (lambda: torch.nn.functional.scaled_dot_product_attention(heads, heads, heads), 20),
-        "warm xformers call": (lambda: xformers.ops.memory_efficient_attention(heads, heads, heads), 20),
         "warm Triton launch": (lambda: softmax_rows[(8,)](x, x, 64, BLOCK=64), 1000),
         "warm autotuned launch": (lambda: tuned[(8,)](x, x, 64), 1000),
     }

@@ -27,10 +27,7 @@ def configure(
         _report_file.write(_events.report)
     settings.mode, settings.disabled, settings.forced = new_mode, disabled, forced
     _apply()
-    if "device" in forced:
-        from ._guards import device
-
-        device.prepare_rehearsal()
+    _guards.prepare_rehearsal(forced)
 
 
 def install() -> None:

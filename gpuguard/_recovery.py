@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import _policy
+from . import _guards, _policy
 from ._containment import contained
 from ._diagnosis.runtime import find_cause
 from ._dynamo import untraced
@@ -123,5 +123,6 @@ def _on_safe_paths(function: Callable[..., Any], scope: Scope) -> Callable[..., 
 @contextlib.contextmanager
 def _safe_paths(scope: Scope) -> Iterator[None]:
     _policy.settings.scopes_force = True
+    _guards.prepare_rehearsal(SAFE_PATHS)
     with _policy.entered(Scope(scope.name, forced=SAFE_PATHS)), compiled_code_bypassed():
         yield

@@ -79,6 +79,13 @@ def apply(*, on: bool, disabled: frozenset[str] = frozenset()) -> None:
             wrapt.register_post_import_hook(functools.partial(_patch, seam), seam.target)
 
 
+def prepare_rehearsal(sites: frozenset[str]) -> None:
+    """On a healthy machine these two guards stay out of the way, so they must be told when they become forced."""
+    for site in sites & {"device", "sdpa"}:
+        if guard := sys.modules.get(f"{__name__}.{site}"):
+            guard.prepare_rehearsal()
+
+
 def _patch(seam: Seam, target: ModuleType) -> None:
     with _lock:
         _awaited.discard(seam)

@@ -98,6 +98,21 @@ def many_guarded_calls():
     return sys.getallocatedblocks() - before
 
 
+def forces_attention_late(how):
+    x = torch.randn(1, 2, 8, 16)
+    expected, tries = nn.functional.scaled_dot_product_attention(x, x, x), iter([True, False])
+
+    @gpuguard.guard(retry=True)
+    def attend():
+        if how == "retry" and next(tries):
+            importlib.import_module("torch._inductor.cpp_builder").cpp_compiler_search(("no-such-compiler",))
+        return nn.functional.scaled_dot_product_attention(x, x, x)
+
+    if how == "configure":
+        gpuguard.configure(force="sdpa")
+    torch.testing.assert_close(attend(), expected)
+
+
 class Launching(torch.utils.data.Dataset):
     def __len__(self):
         return 4

@@ -38,3 +38,9 @@ def test_export_fx_script_copies_and_graph_breaks_are_as_without_the_guard(healt
     guarded = healthy.run("production:torch_features")
     assert guarded.value == healthy.run("production:torch_features", env=OFF).value
     assert guarded.is_silent
+
+
+@pytest.mark.parametrize("how", ["configure", "retry"])
+def test_sdpa_can_be_forced_after_it_was_left_alone(machine, how):
+    events = machine().run("production:forces_attention_late", how).events
+    assert ("sdpa", "forced-fallback") in {(event["site"], event["code"]) for event in events}
