@@ -66,7 +66,8 @@ def test_an_extension_built_for_another_torch(machine):
 
 @pytest.mark.stack("2.16")
 def test_0_0_36_with_mslk(machine):
-    stack = machine(gpu="rtx3060 t4 rtx5080", overlays=[overlay("mslk-cuda==1.1.0")], env={"MSLK_PYTHON_ONLY": "1"})
+    mslk = overlay("mslk-cuda==1.1.0", wheels_for="3.13")
+    stack = machine(gpu="rtx3060 t4 rtx5080", overlays=[mslk], env={"MSLK_PYTHON_ONLY": "1"})
     run_on(stack, *EVERY_RELEASE, "a_release_that_rules_blackwell_out_falls_back", "the_fallback_compiles_whole")
 
 

@@ -85,7 +85,10 @@ def test_uv_environment_gets_uv():
     ("text", "words"),
     [
         (steps("2.7.1+cu118", 120, driver=(11, 8)), r"driver to 525\.60\.13 or later\. Then:\n.*2\.7\.1\+cu128"),
-        (steps("2.16.0+cu132", 61, python=(3, 15)), r"^No build of torch for Python 3\.15 .* Python 3\.14"),
+        (
+            steps("2.16.0+cu132", 61, python=(3, 15)),
+            r"^No build of torch for Python 3\.15 .*\n.* Python 3\.14.*\n.*torch==2\.14\.1\+cu126",
+        ),
         (steps("2.8.0+cu128", 61, 120), r"No one build .* sm_61, sm_120\. For sm_120:\n.*2\.8\.0\+cu128"),
         (steps("2.16.0+cu132", 140), r"^Which build runs on sm_140 .* is unknown"),
         (steps("2.19.0+cpu", 89), r"2\.16\.0\+cu132.*\nWhether a build of torch 2\.19 fits is unknown"),

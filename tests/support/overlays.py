@@ -15,13 +15,17 @@ def location(*requirements, python=sys.implementation.cache_tag, platform=sys.pl
     return HOME / (f"{name}-{python}" if platform == "linux" else f"{name}-{python}-{platform}")
 
 
-def overlay(*requirements):
-    """Return a folder for PYTHONPATH that holds these packages alone, installing them on first use."""
+def overlay(*requirements, wheels_for=None):
+    """Return a folder for PYTHONPATH that holds these packages alone, installing them on first use.
+
+    `wheels_for` names another Python, for a package whose compiled part is not going to be loaded.
+    """
     target = location(*requirements)
     if not target.exists():
         HOME.mkdir(parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(dir=HOME))
         install = ["pip", "install", "--quiet", "--no-deps", "--python", sys.executable, "--target", draft]
+        install += ["--python-version", wheels_for] if wheels_for else []
         subprocess.run([sys.executable, "-m", "uv", *install, *requirements], check=True)
         try:
             draft.rename(target)

@@ -16,7 +16,7 @@ from ..._machine.torch_build import TorchBuild
 from ..catalogue import describe
 from ..commands import Shell, this_shell
 from ..record import Diagnosis
-from .torch_fixes import install_steps, update_driver
+from .torch_fixes import install_steps, under_another_python, update_driver
 
 
 @dataclass(frozen=True)
@@ -96,8 +96,12 @@ def _old_driver(facts: TorchOnCards, cuda: Release) -> Diagnosis:
     steps = install_steps(facts.situation, facts.shell)
     if all(facts.obstacles(card) == ["driver-too-old"] for card in facts.visible):
         update = update_driver(cuda, facts.shell)
-        can_stay = choose_build(facts.situation) is not None
-        steps = [f"{update} Or keep it, and install a build that runs on it:", *steps] if can_stay else [update]
+        if choose_build(facts.situation):
+            steps = [f"{update} Or keep it, and install a build that runs on it:", *steps]
+        elif elsewhere := under_another_python(facts.situation, facts.shell):
+            steps = [f"{update} Or keep it, and change Python, since no build for this one runs on it.", *elsewhere]
+        else:
+            steps = [update]
     else:
         steps.insert(0, "A newer driver alone would not help: this torch also has no code for the card.")
     driver = facts.gpus.driver

@@ -18,12 +18,8 @@ def install_steps(situation: Situation, shell: Shell) -> list[str]:
     if build := choose_build(updated):
         return [f"{update_driver(build.cuda, shell)} Then:", *_commands(build, updated, shell)]
     cards = ", ".join(f"sm_{arch}" for arch in sorted(set(situation.archs)))
-    for python in _pythons_nearest_first(situation.python):
-        if choose_build(replace(updated, python=python)):
-            return [
-                f"No build of torch for Python {situation.python} runs on {cards}. Make an environment with "
-                f"Python {python}, and run `gpuguard doctor` there."
-            ]
+    if elsewhere := under_another_python(updated, shell):
+        return [f"No build of torch for Python {situation.python} runs on {cards}.", *elsewhere]
     for arch in sorted(set(situation.archs), reverse=True):
         if choose_build(replace(updated, archs=(arch,))):
             steps = install_steps(replace(situation, archs=(arch,)), shell)
@@ -39,9 +35,15 @@ def update_driver(cuda: Release, shell: Shell) -> str:
     return f"Update the NVIDIA driver to {f'{version} or later' if version else f'one for CUDA {cuda.major}'}."
 
 
-def _pythons_nearest_first(python: Release) -> list[Release]:
+def under_another_python(situation: Situation, shell: Shell) -> list[str]:
+    """The steps for the nearest Python that has a fitting build. Empty: none has."""
     supported = range(10, releases()[-1].python[-1].minor + 1)
-    return [Release(3, minor) for minor in sorted(supported, key=lambda minor: abs(minor - python.minor))]
+    for minor in sorted(supported, key=lambda minor: abs(minor - situation.python.minor)):
+        fresh = replace(situation, python=Release(3, minor))
+        if build := choose_build(fresh):
+            steps = _commands(build, fresh, Shell(shell.dialect))
+            return [f"Make an environment with Python {fresh.python}, and run there:", *steps]
+    return []
 
 
 def _commands(build: Build, situation: Situation, shell: Shell) -> list[str]:
