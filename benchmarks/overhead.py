@@ -18,7 +18,7 @@ import triton.language as tl
 import gpuguard
 
 ROUNDS = 41
-COLD_ROUNDS = 9
+COLD_ROUNDS = 21
 IMPORTS = (
     "from time import perf_counter as now; a = now(); import {}; b = now(); import {}; print((b - a) / (now() - b))"
 )

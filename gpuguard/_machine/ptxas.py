@@ -8,6 +8,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,15 +52,21 @@ def _inspect(path: Path) -> Ptxas | tuple[str, programs.Finished]:
     version = programs.run([path, "--version"], ANSWER_SECONDS)
     if not (cuda := re.search(r"release (\d+\.\d+)", version.output)):
         return "--version", version
-    usage = programs.run([path, "--help"], ANSWER_SECONDS)
+    with ThreadPoolExecutor(1) as beside:  # these two are most of what the pre-check adds to a first compile
+        asked_for_help = beside.submit(programs.run, [path, "--help"], ANSWER_SECONDS)
+        refusal, usage = _offer_impossible_version(path), asked_for_help.result()
     if not (architectures := frozenset(map(int, re.findall(r"'sm_(\d+)[af]?'", usage.output)))):
         return "--help", usage
-    with tempfile.TemporaryDirectory() as folder:  # refusing an impossible version, it names its limit
-        Path(folder, "probe.ptx").write_text(".version 99.9\n")
-        refusal = programs.run([path, "probe.ptx", "-o", "probe.o"], ANSWER_SECONDS, cwd=folder)
     if not (limit := re.search(r"current version is '(\d+\.\d+)'", refusal.output)):
         return "on a one-line file", refusal
     return Ptxas(path, Release.parse(cuda[1]), Release.parse(limit[1]), architectures)
+
+
+def _offer_impossible_version(path: Path) -> programs.Finished:
+    """In refusing it, ptxas names its limit."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "probe.ptx").write_text(".version 99.9\n")
+        return programs.run([path, "probe.ptx", "-o", "probe.o"], ANSWER_SECONDS, cwd=folder)
 
 
 def other_assemblers() -> Iterator[Ptxas]:
