@@ -87,6 +87,8 @@ def _redirect_precision(redirects: Redirects) -> None:
 
 def _answer(stand_in: Callable[..., Any]) -> Handler:
     def handle(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if decision.is_asked_by_inductor():
+            return original(*args, **kwargs)
         if decision.answers_query(tensors.card_index(args[0] if args else kwargs.get("device"))):
             return stand_in(*args, **kwargs)
         try:

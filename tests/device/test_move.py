@@ -94,6 +94,12 @@ def test_cpu_build(machine):
     assert_outcome(cpu_only, [False, "torch.bfloat16", True])
 
 
+@pytest.mark.stack("2.8", "2.16")
+def test_inductor_is_not_shown_the_stand_in_for_the_card(machine):
+    (outcome,) = run_scripts(machine(gpu="rtx3060"), "keys_inductors_cache", is_cpu_build=True)
+    assert_outcome(outcome, ON_CPU, ("cpu-only-torch", "fell-back"))
+
+
 @pytest.mark.stack("2.16")
 def test_old_driver_gives_both_ways_out_and_asking_never_raises(machine):
     asks, asks_strictly, rank = run_scripts(

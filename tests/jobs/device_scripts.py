@@ -188,3 +188,11 @@ def calls_an_extension_without_code_for_the_card():
             gpuguard.diagnose(error)[0].evidence,
             *hard_codes(),
         ]
+
+
+def keys_inductors_cache():
+    from torch._inductor.codecache import CacheBase
+
+    result = hard_codes()
+    assert "CPU" not in str(CacheBase.get_system())
+    return result

@@ -203,14 +203,19 @@ def _why_not_moved() -> str:
 
 def is_asked_by_script() -> bool:
     """Optimizers and Dynamo ask about CUDA in jobs that never meant to use it."""
+    return _asking_module().partition(".")[0] != "torch"
+
+
+def is_asked_by_inductor() -> bool:
+    """It describes the card in its cache keys, in CPU jobs too, and copes with torch's own answer or failure."""
+    return _asking_module().startswith("torch._inductor")
+
+
+def _asking_module() -> str:
     frame: FrameType | None = sys._getframe()
-    while frame and _package_of(frame) == "gpuguard":
+    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] == "gpuguard":
         frame = frame.f_back
-    return frame is None or _package_of(frame) != "torch"
-
-
-def _package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
+    return str(frame.f_globals.get("__name__")) if frame else ""
 
 
 def _announce(fault: Fault) -> None:
