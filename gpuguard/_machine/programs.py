@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import locale
 import os
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,19 +42,40 @@ def run(
     command: Sequence[str | Path], timeout: float, env: Mapping[str, str] | None = None, cwd: str | None = None
 ) -> Finished:
     """Run a program with no console window and no input, and return all that it printed."""
+    with started(command, env, cwd) as finish:
+        return finish(timeout)
+
+
+@contextlib.contextmanager
+def started(
+    command: Sequence[str | Path], env: Mapping[str, str] | None = None, cwd: str | None = None
+) -> Iterator[Callable[[float], Finished]]:
+    """`run`, beside the caller's own work. It yields the function that waits, and the program ends with the block."""
     try:
-        done = subprocess.run(
+        process = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            timeout=timeout,
             env=env,
             cwd=cwd,
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
+    except OSError as error:
+        failure = Finished(None, str(error))
+    else:
+        with process:
+            try:
+                yield functools.partial(_finish, process)
+            finally:
+                process.kill()
+        return
+    yield lambda timeout: failure
+
+
+def _finish(process: subprocess.Popen[bytes], timeout: float) -> Finished:
+    try:
+        output, _ = process.communicate(timeout=timeout)
     except subprocess.TimeoutExpired:
         return Finished(None, f"no answer within {timeout:g} s", timed_out=True)
-    except OSError as error:
-        return Finished(None, str(error))
-    return Finished(done.returncode, decode(done.stdout))
+    return Finished(process.returncode, decode(output))

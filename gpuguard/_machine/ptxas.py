@@ -8,7 +8,6 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,9 +51,9 @@ def _inspect(path: Path) -> Ptxas | tuple[str, programs.Finished]:
     version = programs.run([path, "--version"], ANSWER_SECONDS)
     if not (cuda := re.search(r"release (\d+\.\d+)", version.output)):
         return "--version", version
-    with ThreadPoolExecutor(1) as beside:  # these two are most of what the pre-check adds to a first compile
-        asked_for_help = beside.submit(programs.run, [path, "--help"], ANSWER_SECONDS)
-        refusal, usage = _offer_impossible_version(path), asked_for_help.result()
+    # These two are most of what the pre-check adds to a first compile, so they run side by side.
+    with programs.started([path, "--help"]) as finish:
+        refusal, usage = _offer_impossible_version(path), finish(ANSWER_SECONDS)
     if not (architectures := frozenset(map(int, re.findall(r"'sm_(\d+)[af]?'", usage.output)))):
         return "--help", usage
     if not (limit := re.search(r"current version is '(\d+\.\d+)'", refusal.output)):
