@@ -41,15 +41,16 @@ LANES = {
 }
 
 
+def run_tests(session: nox.Session, markers: str) -> None:
+    session.run("pytest", "-q", "-n", "auto", "--dist", "loadgroup", "-m", markers, *session.posargs, env=WITH_BYTECODE)
+
+
 def add_lane(torch: str, python: str, packages: list[str]) -> None:
     @nox.session(name=f"torch-{torch}", python=python, tags=[] if torch == MAIN_LANE else ["matrix"])
     def lane(session: nox.Session) -> None:
         """The tests, on one stack. Only the main lane runs those that do not depend on the stack."""
         session.install("--group", "test", "--editable", ".", *packages)
-        selection = [] if torch == MAIN_LANE else ["-m", "stack"]
-        session.run(
-            "pytest", "-q", "-n", "auto", "--dist", "loadgroup", *selection, *session.posargs, env=WITH_BYTECODE
-        )
+        run_tests(session, "not thorough" if torch == MAIN_LANE else "stack")
 
 
 @nox.session(tags=["matrix"])
@@ -70,6 +71,13 @@ def lint(session: nox.Session) -> None:
 
 for release, lane_settings in LANES.items():
     add_lane(release, *lane_settings)
+
+
+@nox.session(python=LANES[MAIN_LANE][0], tags=["matrix"])
+def thorough(session: nox.Session) -> None:
+    """The main lane's long tests, which would make the first check of a change too slow."""
+    session.install("--group", "test", "--editable", ".", *LANES[MAIN_LANE][1])
+    run_tests(session, "thorough")
 
 
 @nox.session(python="3.12", tags=["matrix"])
