@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gpuguard._core import cpu_move, policy
+from gpuguard._core import policy
 from gpuguard._core.ladder import Fault, forced_fault
 from gpuguard._core.state import FailureCache, on_reset
 
@@ -56,7 +56,7 @@ def history_of(kernel: Any) -> History:
 def fault_of_every_launch(where: str) -> Fault | None:
     if policy.is_forced("triton"):
         return forced_fault("triton", where)
-    cause = cpu_move.move.fault or driver.fault
+    cause = driver.fault
     return cause and Fault(cause.diagnosis, "triton", where, cause.replaces)
 
 

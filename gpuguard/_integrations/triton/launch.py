@@ -13,7 +13,6 @@ from typing import Any
 
 from gpuguard._core import policy
 from gpuguard._core.containment import contained
-from gpuguard._core.cpu_move import move
 from gpuguard._core.dynamo import skip_frame, untraced
 from gpuguard._core.errors import PrecheckFailed
 from gpuguard._core.ladder import CannotApply, Fault, Step
@@ -28,8 +27,8 @@ from .history import HISTORY, Workaround, current_device, driver, fault_of_every
 _DEFAULT_STAGES = 3
 
 is_benchmarking: ContextVar[bool] = ContextVar("gpuguard_benchmarking", default=False)
-# By kernel name and settings: the fallback that was allowed, with the driver's fault and the move's at that time.
-_allowed: FailureCache[tuple[Any, ...], tuple[AllowedFallback, Fault | None, Fault | None]] = FailureCache()
+# By kernel name and settings: the fallback that was allowed, with the driver's fault at that time.
+_allowed: FailureCache[tuple[Any, ...], tuple[AllowedFallback, Fault | None]] = FailureCache()
 
 
 @dataclass(slots=True)
@@ -69,7 +68,7 @@ def _guard_run(run: Callable[..., Any]) -> Callable[..., Any]:
         has_history = history and (
             history.workarounds or (history.repairs and (settings.has_scopes or "repair" not in ALLOWED[settings.mode]))
         )
-        if has_history or driver.fault or move.fault or settings.scopes_force or "triton" in settings.forced:
+        if has_history or driver.fault or settings.scopes_force or "triton" in settings.forced:
             return _launch_with_history(run, self, args, kwargs)
         try:
             return run(self, *args, **kwargs)
@@ -88,8 +87,8 @@ def _launch_with_history(run: Callable[..., Any], kernel: Any, args: tuple[Any, 
     # A decoding model makes many tiny launches, and the whole ladder takes longer than one of them.
     key = (kernel.__name__, settings.installed, settings.mode, settings.forced, settings.disabled)
     is_plain = not settings.has_scopes and not is_benchmarking.get()
-    allowed, of_driver, of_move = _allowed.get(key, (None, None, None))
-    is_known = is_plain and of_driver is driver.fault and of_move is move.fault
+    allowed, of_driver = _allowed.get(key, (None, None))
+    is_known = is_plain and of_driver is driver.fault
     if allowed and is_known and (kept := allowed.launch(kernel, args, kwargs)):
         return kept
     launch, known = _Launch(run, kernel, args, kwargs), None
@@ -98,8 +97,8 @@ def _launch_with_history(run: Callable[..., Any], kernel: Any, args: tuple[Any, 
             known = _known_workaround(launch)
     if known and not is_benchmarking.get():
         result = known.fault.work_around(launch.step(known))
-        if is_plain and (known.fault.is_forced or driver.fault or move.fault):
-            _allowed.remember(key, (AllowedFallback(known.fault), driver.fault, move.fault))
+        if is_plain and (known.fault.is_forced or driver.fault):
+            _allowed.remember(key, (AllowedFallback(known.fault), driver.fault))
         return result
     if known and known.num_stages is None:
         raise PrecheckFailed(known.fault.diagnosis)
