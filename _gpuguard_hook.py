@@ -84,11 +84,8 @@ class _Finder:
         self._searching: set[str] = set()  # another library's hook may ask every finder in its turn
 
     def find_spec(self, name: str, path: "Sequence[str] | None" = None, target: object = None) -> "ModuleSpec | None":
-        if name == "gpuguard" and is_importing:  # the one beside this file, also for a Python of another environment
-            from importlib.machinery import PathFinder
-
-            spec = PathFinder.find_spec(name, [os.path.dirname(__file__)])
-            return spec if spec and spec.origin else None  # an uninstall can leave an empty folder
+        if name == "gpuguard" and name not in self._searching:
+            return self._find_gpuguard()
         if name not in GUARDED or not is_needed or name in self._searching:
             return None
         spec = self.ask_the_others(name)
@@ -99,6 +96,15 @@ class _Finder:
         if spec is not None and hasattr(spec.loader, "exec_module"):
             spec.loader = _Loader(spec)  # type: ignore[assignment]
         return spec
+
+    def _find_gpuguard(self) -> "ModuleSpec | None":
+        """The one beside this file, also for a Python of another environment. A program's import prefers its own."""
+        from importlib.machinery import PathFinder
+
+        spec = None if is_importing else self.ask_the_others("gpuguard")
+        if not (spec and spec.origin):
+            spec = PathFinder.find_spec("gpuguard", [os.path.dirname(__file__)])
+        return spec if spec and spec.origin else None  # an uninstall can leave an empty folder
 
     def ask_the_others(self, name: str) -> "ModuleSpec | None":
         self._searching.add(name)

@@ -197,6 +197,17 @@ sys.modules["gpuguard"].check()
     assert outcome == (0, "[] True\nno-compiler", "")
 
 
+def test_a_python_of_another_environment_can_import_gpuguard_before_any_library(machine, here):
+    other = empty_environment(machine())
+    code = "import gpuguard; print(gpuguard.diagnose('RuntimeError: Failed to find C compiler.')[0].code)"
+    here.python = environment_with_gpuguard(machine()).python
+    run = ("run", other.python, "-c")
+    here.write("gpuguard/report.json")  # a folder of that name is no package
+    assert here.gpuguard(*run, code, env={"PYTHONPATH": None}) == (0, "no-compiler", "")
+    (other.site_packages / "gpuguard.py").write_text("print('its own')")
+    assert here.gpuguard(*run, "import gpuguard", env={"PYTHONPATH": None}) == (0, "its own", "")
+
+
 @pytest.mark.parametrize("loss", ["env={**os.environ, 'PYTHONPATH': '.'}", "'-I'"])
 def test_a_child_that_loses_pythonpath_is_still_guarded(machine, loss):
     option, keyword = (f"{loss},", "") if loss.startswith("'") else ("", loss)
