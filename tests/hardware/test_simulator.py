@@ -16,8 +16,12 @@ test_torchs_cuda_host_code_runs_first = pytest.mark.stack()(
             "a_dry_run_changes_nothing",
             "a_model_trains",
             "half_precision_norms_keep_float32_statistics",
+            "the_host_cannot_touch_the_card",
+            "copies_and_fills_keep_to_their_allocation",
+            "the_bus_counts_its_bytes",
         ],
         gpu="rtx3060",
+        protect_memory=True,
         env=UNGUARDED,
     )
 )
@@ -34,7 +38,7 @@ def test_the_driver_assembles_ptx_with_a_ptxas_of_its_own_release(machine):
     [("backend:cudaMallocAsync", ["cudaMallocAsync", False]), ("expandable_segments:True", ["native", True])],
 )
 def test_the_other_allocators(machine, setting, expected):
-    computer = machine(gpu="rtx3060", env={**UNGUARDED, "PYTORCH_CUDA_ALLOC_CONF": setting})
+    computer = machine(gpu="rtx3060", protect_memory=True, env={**UNGUARDED, "PYTORCH_CUDA_ALLOC_CONF": setting})
     assert computer.run("simulator:use_the_allocator").value == expected
 
 

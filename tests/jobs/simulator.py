@@ -6,6 +6,12 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from tests.jobs.simulator_memory import (  # noqa: F401
+    copies_and_fills_keep_to_their_allocation,
+    the_bus_counts_its_bytes,
+    the_host_cannot_touch_the_card,
+)
+
 FP8_PRODUCT = b"""
 .version %s
 .target sm_89
@@ -83,6 +89,7 @@ def use_the_allocator():
     with pytest.raises(torch.cuda.OutOfMemoryError):
         torch.empty(1 << 40, device="cuda")
     del x
+    the_host_cannot_touch_the_card()
     torch.cuda.empty_cache()
     free, total = torch.cuda.mem_get_info()
     assert free == total

@@ -51,6 +51,7 @@ class Machine:
     overlays: list = field(default_factory=list)
     env: dict = field(default_factory=dict)
     compiler: bool = True
+    protect_memory: bool = False  # the host crashes if it touches card memory
 
     def run(self, job, *arguments, **options):
         """Call "module:function" from tests/jobs. Its arguments and its result travel as JSON."""
@@ -66,8 +67,9 @@ class Machine:
         if not self.compiler and self.gpu:  # the simulator itself is built with gcc
             command = ["env", f"PATH={self.scratch}", *command]
         if self.gpu:
-            cards = [f"--gpu={card}" for card in self.gpu.split()]
-            command = [sys.executable, SIMGPU, *cards, "--driver", self.driver, "--log", log, "--", *command]
+            options = [f"--gpu={card}" for card in self.gpu.split()]
+            options += ["--protect-memory"] * self.protect_memory
+            command = [sys.executable, SIMGPU, *options, "--driver", self.driver, "--log", log, "--", *command]
         done = subprocess.run(
             command,
             env=self.environment(env),

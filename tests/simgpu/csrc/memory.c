@@ -1,4 +1,5 @@
-/* Device memory, which is host memory: plain, from cudaMallocAsync's pools, and mapped into reserved addresses. */
+/* Device memory: plain, from cudaMallocAsync's pools, and mapped into reserved addresses.
+ * It is host memory. When it is protected, its addresses lead nowhere and its bytes lie in a second range. */
 #include "sim.h"
 
 #include <pthread.h>
@@ -7,24 +8,86 @@
 
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 
-typedef enum { PLAIN, POOLED, MAPPED } Kind;
+typedef enum { PLAIN, POOLED, MAPPED, RESERVED } Kind;
 
 typedef struct Block {
     char *base;
     size_t size;
+    char *host;
     int device;
     Kind kind;
     struct Block *next;
 } Block;
 
-static Block *blocks;
+static Block *blocks, *reservations;
 static pthread_mutex_t memory_lock = PTHREAD_MUTEX_INITIALIZER;
 
-/* The caller holds the lock. */
-static void add_block(void *base, size_t size, int device, Kind kind) {
-    Block *block = malloc(sizeof *block);
-    *block = (Block){base, size, device, kind, blocks};
-    blocks = block;
+/* ---- Blocks. The caller holds the lock. ---- */
+
+static void add_block(Block **list, Block block) {
+    block.next = *list;
+    *list = malloc(sizeof block);
+    **list = block;
+}
+
+static Block *block_at(Block *list, const void *pointer) {
+    while (list && (uintptr_t)pointer - (uintptr_t)list->base >= list->size) list = list->next;
+    return list;
+}
+
+static bool map_new_block(Block **list, size_t size, int device, Kind kind) {
+    bool is_protected = machine()->protects_memory && (device >= 0 || kind == RESERVED);
+    char *host = mmap(NULL, size, kind == RESERVED ? PROT_NONE : PROT_READ | PROT_WRITE, ANONYMOUS, -1, 0);
+    if (host == MAP_FAILED) return false;
+    char *base = is_protected ? mmap(NULL, size, PROT_NONE, ANONYMOUS, -1, 0) : host;
+    if (base == MAP_FAILED) munmap(host, size);
+    else add_block(list, (Block){base, size, host, device, kind});
+    return base != MAP_FAILED;
+}
+
+static void remove_block(Block **link) {
+    Block *block = *link;
+    *link = block->next;
+    if (block->kind == MAPPED) {
+        mmap(block->host, block->size, PROT_NONE, ANONYMOUS | MAP_FIXED, -1, 0);
+    } else {
+        munmap(block->host, block->size);
+        if (block->base != block->host) munmap(block->base, block->size);
+    }
+    free(block);
+}
+
+/* ---- Looking up an address ---- */
+
+/* One tensor may lie across many mapped pieces. */
+static void join_neighbours(Allocation *found) {
+    const Block *range = block_at(reservations, found->base), *piece;
+    while (found->base > range->base && (piece = block_at(blocks, found->base - 1)))
+        *found = (Allocation){piece->base, piece->size + found->size, piece->host, found->device};
+    while (found->base + found->size < range->base + range->size && (piece = block_at(blocks, found->base + found->size)))
+        found->size += piece->size;
+}
+
+API bool simgpu_find_allocation(const void *pointer, Allocation *found) {
+    pthread_mutex_lock(&memory_lock);
+    const Block *block = block_at(blocks, pointer);
+    if (block) *found = (Allocation){block->base, block->size, block->host, block->device};
+    if (block && block->kind == MAPPED) join_neighbours(found);
+    pthread_mutex_unlock(&memory_lock);
+    return block != NULL;
+}
+
+API void *simgpu_host_address(const void *pointer) {
+    Allocation found;
+    if (!machine()->protects_memory || !simgpu_find_allocation(pointer, &found)) return (void *)pointer;
+    return found.host + ((const char *)pointer - found.base);
+}
+
+bool memory_find(const void *pointer, int *device) {
+    Allocation found;
+    if (!simgpu_find_allocation(pointer, &found)) return false;
+    *device = found.device;
+    return true;
 }
 
 /* ---- Plain and pooled allocations ---- */
@@ -34,13 +97,11 @@ static int allocate(void **out, size_t size, int device, Kind kind) {
     if (!size) return OK;
     Card *card = card_at(device);
     pthread_mutex_lock(&memory_lock);
-    void *base = MAP_FAILED;
-    if (!card || size <= card->memory - card->used) base = mmap(NULL, size, PROT_READ | PROT_WRITE, ANONYMOUS, -1, 0);
-    if (base != MAP_FAILED) {
-        add_block(base, size, device, kind);
+    bool fits = !card || size <= card->memory - card->used;
+    if (fits && map_new_block(&blocks, size, device, kind)) {
         if (card) card->used += size;
         if (kind == POOLED && (card->pooled += size) > card->most_pooled) card->most_pooled = card->pooled;
-        *out = base;
+        *out = blocks->base;
     }
     pthread_mutex_unlock(&memory_lock);
     return *out ? OK : OUT_OF_MEMORY;
@@ -57,24 +118,20 @@ int memory_free(void *pointer) {
     Block *block = *link;
     int status = block ? OK : INVALID_VALUE;
     if (block) {
-        *link = block->next;
         if (block->device >= 0) card_at(block->device)->used -= block->size;
         if (block->kind == POOLED) card_at(block->device)->pooled -= block->size;
-        munmap(block->base, block->size);
-        free(block);
+        remove_block(link);
     }
     pthread_mutex_unlock(&memory_lock);
     return status;
 }
 
-bool memory_find(const void *pointer, int *device) {
-    pthread_mutex_lock(&memory_lock);
-    Block *block = blocks;
-    while (block && (uintptr_t)pointer - (uintptr_t)block->base >= block->size) block = block->next;
-    if (block) *device = block->device;
-    pthread_mutex_unlock(&memory_lock);
-    return block != NULL;
+API int cuMemAlloc_v2(void **out, size_t size) {
+    if (!card_at(current_device)) return NO_DEVICE;
+    return size ? memory_allocate(out, size, current_device) : INVALID_VALUE;
 }
+
+API int cuMemFree_v2(void *pointer) { return memory_free(pointer); }
 
 /* ---- Pools: a card's handle is its Card, and it keeps nothing that has been freed ---- */
 
@@ -105,12 +162,27 @@ typedef struct { int type, handle_types, location_type, device; } AllocationProp
 typedef struct { size_t size; int device; } Handle;
 
 API int cuMemGetAllocationGranularity(size_t *bytes) { *bytes = GRANULARITY; return OK; }
-API int cuMemAddressFree(void *base, size_t size) { return munmap(base, size) ? INVALID_VALUE : OK; }
-API int cuMemSetAccess(void *base, size_t size) { return mprotect(base, size, PROT_READ | PROT_WRITE) ? INVALID_VALUE : OK; }
+
+API int cuMemSetAccess(void *base, size_t size) {
+    return mprotect(simgpu_host_address(base), size, PROT_READ | PROT_WRITE) ? INVALID_VALUE : OK;
+}
 
 API int cuMemAddressReserve(void **base, size_t size) {
-    *base = mmap(NULL, size, PROT_NONE, ANONYMOUS, -1, 0);
-    return *base == MAP_FAILED ? OUT_OF_MEMORY : OK;
+    pthread_mutex_lock(&memory_lock);
+    *base = map_new_block(&reservations, size, -1, RESERVED) ? reservations->base : NULL;
+    pthread_mutex_unlock(&memory_lock);
+    return *base ? OK : OUT_OF_MEMORY;
+}
+
+API int cuMemAddressFree(void *base, size_t size) {
+    pthread_mutex_lock(&memory_lock);
+    Block **link = &reservations;
+    while (*link && (*link)->base != base) link = &(*link)->next;
+    bool is_unused = *link && (*link)->size == size;
+    for (const Block *block = blocks; block; block = block->next) is_unused &= (size_t)(block->base - (char *)base) >= size;
+    if (is_unused) remove_block(link);
+    pthread_mutex_unlock(&memory_lock);
+    return is_unused ? OK : INVALID_VALUE;
 }
 
 API int cuMemCreate(Handle **handle, size_t size, const AllocationProperties *properties) {
@@ -136,24 +208,21 @@ API int cuMemRelease(Handle *handle) {
     return OK;
 }
 
-API int cuMemMap(void *base, size_t size, size_t offset, const Handle *handle) {
+API int cuMemMap(char *base, size_t size, size_t offset, const Handle *handle) {
     if (offset || size > handle->size) return INVALID_VALUE;
     pthread_mutex_lock(&memory_lock);
-    add_block(base, size, handle->device, MAPPED);
+    const Block *range = block_at(reservations, base);
+    if (range) add_block(&blocks, (Block){base, size, range->host + (base - range->base), handle->device, MAPPED});
     pthread_mutex_unlock(&memory_lock);
-    return OK;
+    return range ? OK : INVALID_VALUE;
 }
 
 API int cuMemUnmap(char *base, size_t size) {
     pthread_mutex_lock(&memory_lock);
     for (Block **link = &blocks, *block; (block = *link);) {
-        if (block->kind == MAPPED && (size_t)(block->base - base) < size) {
-            *link = block->next;
-            free(block);
-        } else {
-            link = &block->next;
-        }
+        if (block->kind == MAPPED && (size_t)(block->base - base) < size) remove_block(link);
+        else link = &block->next;
     }
     pthread_mutex_unlock(&memory_lock);
-    return mmap(base, size, PROT_NONE, ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED ? INVALID_VALUE : OK;
+    return OK;
 }

@@ -18,6 +18,8 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
+from . import native
+
 Dtypes = list[torch.dtype | None] | None  # of an op's results; None where the dry run ended early
 
 MAX_REMEMBERED = 100_000
@@ -43,7 +45,6 @@ dry_run = _DryRun()
 _passed: dict[Hashable, Dtypes] = {}
 _cuda_kernels: dict[str, int] = {}
 _lock = threading.Lock()
-_set_dry_run = ctypes.CDLL(None).simgpu_set_dry_run
 
 # ---- Keeping a replaced kernel callable, for which torch before 2.9 has no interface ----
 
@@ -113,7 +114,7 @@ def check(op: OpOverload, arguments: dict[str, Any], generator: torch.Generator 
         return _passed[call]
     offset, dtypes = generator and generator.get_offset(), None
     dry_run.is_on = True
-    _set_dry_run(True)
+    native.set_dry_run(True)
     try:
         results = call_cuda_kernel(op, arguments)
         dtypes = [getattr(each, "dtype", None) for each in (results if isinstance(results, tuple) else [results])]
@@ -124,7 +125,7 @@ def check(op: OpOverload, arguments: dict[str, Any], generator: torch.Generator 
             raise
     finally:
         dry_run.is_on = False
-        _set_dry_run(False)
+        native.set_dry_run(False)
         if generator:
             generator.set_offset(offset)
     if len(_passed) >= MAX_REMEMBERED:

@@ -1,0 +1,10 @@
+"""What the simulator's C library exports."""
+
+import ctypes
+
+_library = ctypes.PyDLL(None)
+
+set_dry_run = _library.simgpu_set_dry_run
+host_address = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.c_size_t)(("simgpu_host_address", _library))
+bytes_to_card = ctypes.c_uint64.in_dll(_library, "simgpu_bytes_to_card")
+bytes_to_host = ctypes.c_uint64.in_dll(_library, "simgpu_bytes_to_host")
