@@ -25,6 +25,10 @@ class FixError(Exception):
     """A reason to stop, in words for the user."""
 
 
+class CannotChange(FixError):
+    """Why the environment's own packages must stay as they are. A side stack can still serve."""
+
+
 def without_credentials(text: str) -> str:
     text = _USER_INFO.sub(_HIDDEN, text)
     return _CONDA_TOKEN.sub(rf"\1{_HIDDEN}", _QUERY.sub(rf"\1{_HIDDEN}", text))
