@@ -12,6 +12,7 @@ test_torchs_cuda_host_code_runs_first = pytest.mark.stack()(
     scenario_tests(
         "simulator",
         [
+            "cuda_works_in_a_fork_until_the_parent_starts_it",
             "host_checks_refuse_what_the_cpu_takes",
             "a_dry_run_changes_nothing",
             "a_model_trains",
@@ -47,3 +48,22 @@ def test_the_wheels_own_code_decides_which_cards_run(machine):
     outcome = machine(gpu="orin b200 b300 thor gb10", env=UNGUARDED).run("simulator:cards_that_torch_runs_on")
     is_cuda_13_2 = installed_version("torch").startswith("2.16")
     assert outcome.value == {"87": is_cuda_13_2, "100": True, "103": True, "110": False, "121": True}
+
+
+test_cublas_and_cudnn_on_a_card_that_torch_lacks = pytest.mark.stack()(
+    scenario_tests(
+        "simulator_libraries",
+        [
+            "products_are_right",
+            "a_linear_layers_bias_goes_through_cublaslt",
+            "torchs_own_part_of_a_product_fails",
+            "the_rest_of_cublas_refuses",
+            "convolutions_are_right",
+            "torchs_own_part_of_a_convolution_fails",
+        ],
+        gpu="rtx5070ti" if installed_version("torch").startswith(("2.1.", "2.6.")) else "p40",
+        cublas=True,
+        protect_memory=True,
+        env=UNGUARDED,
+    )
+)

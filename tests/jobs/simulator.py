@@ -1,6 +1,8 @@
 """What the simulated card refuses and allows, with no guard."""
 
 import ctypes
+import os
+import traceback
 
 import pytest
 import torch
@@ -29,6 +31,34 @@ def load_ptx(*versions):
     """The driver's status for a body that needs PTX 8.4."""
     load = ctypes.CDLL("libcuda.so.1").cuModuleLoadData
     return [load(ctypes.byref(ctypes.c_void_p()), FP8_PRODUCT % version.encode()) for version in versions]
+
+
+def passes_in_a_fork(function):
+    if not (child := os.fork()):
+        try:
+            function()
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+        os._exit(0)
+    return os.waitpid(child, 0)[1] == 0
+
+
+def cuda_works_in_a_fork_until_the_parent_starts_it():
+    """This must be the first scenario of its process."""
+    start, not_initialized = ctypes.CDLL("libcuda.so.1").cuInit, 3
+
+    def compute():
+        assert (torch.ones(2, device="cuda") + 1).tolist() == [2, 2]
+
+    def be_refused():
+        assert start(0) == not_initialized
+        with pytest.raises(RuntimeError, match="driver initialization failed"):
+            compute()
+
+    assert passes_in_a_fork(compute)
+    assert start(0) == 0  # behind torch's back, so that it is the driver that refuses
+    assert passes_in_a_fork(be_refused)
 
 
 def host_checks_refuse_what_the_cpu_takes():

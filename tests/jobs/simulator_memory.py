@@ -33,13 +33,15 @@ def crashes_the_host(tensor):
 def the_host_cannot_touch_the_card():
     host = torch.arange(1 << 23, dtype=torch.int32)  # more than one piece of an expandable segment
     card = host.cuda()
-    assert crashes_the_host(card) and crashes_the_host(card[-1])
+    assert crashes_the_host(card)
+    assert crashes_the_host(card[-1])
     assert not crashes_the_host(host.pin_memory())
     assert_close(card.clone().cpu(), host)
 
     found = Allocation()
     assert simulator.simgpu_find_allocation(address(card[-1]), ctypes.byref(found)) & 0xFF
-    assert found.base <= card.data_ptr() and card.data_ptr() + card.nbytes <= found.base + found.size
+    assert found.base <= card.data_ptr()
+    assert card.data_ptr() + card.nbytes <= found.base + found.size
     assert ctypes.c_int.from_address(simulator.simgpu_host_address(address(card[-1]))).value == len(host) - 1
     assert not simulator.simgpu_find_allocation(address(host), ctypes.byref(found)) & 0xFF
 

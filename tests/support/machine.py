@@ -52,6 +52,7 @@ class Machine:
     env: dict = field(default_factory=dict)
     compiler: bool = True
     protect_memory: bool = False  # the host crashes if it touches card memory
+    cublas: bool = False  # cuBLAS and cuDNN work on a card that torch has no code for
 
     def run(self, job, *arguments, **options):
         """Call "module:function" from tests/jobs. Its arguments and its result travel as JSON."""
@@ -68,7 +69,7 @@ class Machine:
             command = ["env", f"PATH={self.scratch}", *command]
         if self.gpu:
             options = [f"--gpu={card}" for card in self.gpu.split()]
-            options += ["--protect-memory"] * self.protect_memory
+            options += ["--protect-memory"] * self.protect_memory + ["--cublas"] * self.cublas
             command = [sys.executable, SIMGPU, *options, "--driver", self.driver, "--log", log, "--", *command]
         done = subprocess.run(
             command,

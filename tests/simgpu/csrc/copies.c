@@ -22,6 +22,7 @@ static Span span_of(const void *pointer, size_t size) {
 static int copy_rows(void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width, size_t rows) {
     if (!width || !rows) return OK;
     Span target = span_of(to, (rows - 1) * to_pitch + width), source = span_of(from, (rows - 1) * from_pitch + width);
+    if ((target.is_on_card || source.is_on_card) && driver_status() != OK) return driver_status();
     if (is_dry_run) return target.is_on_card ? OK : NOT_SUPPORTED;
     if (!target.host || !source.host || width > to_pitch || width > from_pitch) return INVALID_VALUE;
     for (size_t row = 0; row < rows; row++) memmove(target.host + row * to_pitch, source.host + row * from_pitch, width);

@@ -127,7 +127,7 @@ int memory_free(void *pointer) {
 }
 
 API int cuMemAlloc_v2(void **out, size_t size) {
-    if (!card_at(current_device)) return NO_DEVICE;
+    if (driver_status() != OK) return driver_status();
     return size ? memory_allocate(out, size, current_device) : INVALID_VALUE;
 }
 

@@ -66,9 +66,9 @@ def _address_of_kernel(qualified: str, key: str) -> int:
     return _kernel_for_key(handle[0], int(getattr(torch._C.DispatchKey, key)))
 
 
-def note_cuda_kernel(qualified: str) -> None:
+def note_cuda_kernel(qualified: str, key: str = "CUDA") -> None:
     """Call this before the kernel is replaced. The dispatcher keeps it, at the same address, beneath the new one."""
-    _cuda_kernels[qualified] = _address_of_kernel(qualified, "CUDA")
+    _cuda_kernels[qualified] = _address_of_kernel(qualified, key)
 
 
 @functools.cache

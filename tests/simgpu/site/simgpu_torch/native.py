@@ -6,5 +6,8 @@ _library = ctypes.PyDLL(None)
 
 set_dry_run = _library.simgpu_set_dry_run
 host_address = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.c_size_t)(("simgpu_host_address", _library))
+any_card_has_kernel = ctypes.PYFUNCTYPE(ctypes.c_bool, ctypes.c_char_p, ctypes.c_char_p)(
+    ("simgpu_any_card_has_kernel", _library)
+)
 bytes_to_card = ctypes.c_uint64.in_dll(_library, "simgpu_bytes_to_card")
 bytes_to_host = ctypes.c_uint64.in_dll(_library, "simgpu_bytes_to_host")
