@@ -1,5 +1,7 @@
 """The simulator must refuse what a card refuses, or every other test passes for the wrong reason."""
 
+import re
+
 import pytest
 
 from gpuguard._machine.packages import installed_version
@@ -20,6 +22,8 @@ test_torchs_cuda_host_code_runs_first = pytest.mark.stack()(
             "the_host_cannot_touch_the_card",
             "copies_and_fills_keep_to_their_allocation",
             "the_bus_counts_its_bytes",
+            "packed_attention_is_right",
+            "xformers_block_diagonal_biases_are_right",
         ],
         gpu="rtx3060",
         protect_memory=True,
@@ -48,6 +52,14 @@ def test_the_wheels_own_code_decides_which_cards_run(machine):
     outcome = machine(gpu="orin b200 b300 thor gb10", env=UNGUARDED).run("simulator:cards_that_torch_runs_on")
     is_cuda_13_2 = installed_version("torch").startswith("2.16")
     assert outcome.value == {"87": is_cuda_13_2, "100": True, "103": True, "110": False, "121": True}
+
+
+def test_nvidia_smi_has_its_banner_and_counts_cards(machine):
+    script = "import os; os.system('nvidia-smi; nvidia-smi --query-gpu=count --format=csv,noheader')"
+    output = machine(gpu="t4 p40", driver="570.86.10").python("-c", script).output
+    assert re.search(r"NVIDIA-SMI 570\.86\.10 +Driver Version: 570\.86\.10 +CUDA Version: 12\.8 ", output)
+    assert re.search(r"1  Tesla P40 .*\n.* 0MiB / +24576MiB", output)
+    assert output.endswith("\n2\n2\n")
 
 
 test_cublas_and_cudnn_on_a_card_that_torch_lacks = pytest.mark.stack()(

@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from tests.jobs.simulator_attention import packed_attention_is_right, xformers_block_diagonal_biases_are_right  # noqa: F401
 from tests.jobs.simulator_memory import (  # noqa: F401
     copies_and_fills_keep_to_their_allocation,
     the_bus_counts_its_bytes,
