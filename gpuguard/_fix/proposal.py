@@ -47,12 +47,19 @@ class Proposal:
     locked: list[Download] = field(default_factory=list)  # those of the downloads that the project manages
     edits: dict[Path, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)  # what will break, or stay wrong
-    broken: list[str] = field(default_factory=list)
+    losses: dict[str, str] = field(default_factory=dict)  # package that works today -> how it will break
+    remaining: dict[str, str] = field(default_factory=dict)  # package -> the fault that it will have afterwards
+    passed_over: list[str] = field(default_factory=list)  # why the nearest other builds were not chosen
+    aside_because: str = ""  # why it can go only into a side stack
     why_not_offered: list[str] = field(default_factory=list)  # for each part of the doctor's advice that is left out
 
     @property
     def installs(self) -> list[str]:
         return [*self.conda_specifications, *(download.name for download in self.downloads)]
+
+    @property
+    def broken(self) -> list[str]:
+        return list(self.losses)
 
     @property
     def is_empty(self) -> bool:
@@ -79,13 +86,16 @@ def _unwritten_pins(machine: MachineInfo) -> Iterator[Pin]:
 
 
 class Proposer:
-    def __init__(self, environment: Environment, machine: MachineInfo, torch_index: str | None) -> None:
+    def __init__(
+        self, environment: Environment, machine: MachineInfo, torch_index: str | None, aside: bool = False
+    ) -> None:
         self.environment, self.machine, self.packages = environment, machine, environment.packages()
-        self.installed, self.project = versions(self.packages), Project.find()
+        self.installed, self.project = versions(self.packages), None if aside else Project.find()
+        self.aside = aside
         own = self.project.names if self.project else ()  # their pins are about to be edited
         pins = (*machine.constraints.pins, *_unwritten_pins(machine))
         self.now = replace(machine.constraints, pins=tuple(pin for pin in pins if pin.owner not in own))
-        has_conda_torch = installed_by_conda("torch", self.packages)
+        has_conda_torch = not aside and installed_by_conda("torch", self.packages)
         self.conda = Conda.find(environment.root, self.packages, self.now.python) if has_conda_torch else None
         self.torch_index = torch_index
         self._sources: Sources | None = None
@@ -98,6 +108,9 @@ class Proposer:
             installer = choose_installer(self.environment, self.packages, self.project.folder if self.project else None)
             self._sources, self.proposal.installer = Sources(installer, self.torch_index), installer
         return self._sources
+
+    def proposals(self, diagnoses: Sequence[Diagnosis]) -> Iterator[Proposal]:
+        yield self.propose(diagnoses)
 
     def propose(self, diagnoses: Sequence[Diagnosis]) -> Proposal:
         proposal = self.proposal
@@ -138,7 +151,7 @@ class Proposer:
         return False
 
     def _is_for_conda(self, name: str) -> bool:
-        return installed_by_conda(name, self.packages) or (
+        return (not self.aside and installed_by_conda(name, self.packages)) or (
             name == "triton" and name not in self.installed and bool(self.conda)
         )
 
@@ -203,7 +216,8 @@ class Proposer:
 
     def _add_plan(self, plan: Plan) -> None:
         proposal = self.proposal
-        proposal.warnings, proposal.broken = plan.warnings, list(plan.breaks)
+        proposal.warnings, proposal.losses = plan.warnings, dict(plan.breaks)
+        proposal.remaining = {mismatch.package: mismatch.text for mismatch in plan.mismatches}
         variant = plan.build.variant if plan.build else "cu{}{}".format(*self.now.torch_cuda or ("", ""))
         planned = {wheel.name for wheel in plan.wheels}
         proposal.downloads = [download for download in proposal.downloads if download.name not in planned]
@@ -244,6 +258,9 @@ class Proposer:
             proposal.why_not_offered += [
                 f"{place} did not answer: {why}" for place, why in self._sources.unreachable.items()
             ]
+        if self.aside:
+            proposal.removals = []
+            return
         for name in (*proposal.installs, *proposal.removals):
             self._check_is_ours(name)
         if self.conda and proposal.conda_specifications:

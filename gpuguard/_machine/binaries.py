@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import mmap
 import struct
+from collections.abc import Iterator
 from pathlib import Path
 
 from gpuguard._compat.toolkits import Release
 
 _HEADER_BYTES = 4096
+_IMPORT_TABLE = 120  # its place in the optional header of PE32+
 _VERSION_RESOURCE = b"\xbd\x04\xef\xfe"  # VS_FIXEDFILEINFO
 
 
@@ -44,6 +47,30 @@ def linker_version(path: Path) -> Release | None:
         return Release(*struct.unpack_from("<BB", header, _pe_header(header) + 26)) if header[:2] == b"MZ" else None
     except (OSError, struct.error):
         return None
+
+
+def imported_dlls(path: Path) -> set[str] | None:
+    """The libraries that a 64-bit Windows library links, in lower case. None: it is no such library."""
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image:
+            return set(_imported_dlls(image)) if image[:2] == b"MZ" else None
+    except (OSError, ValueError, struct.error):
+        return None
+
+
+def _imported_dlls(image: mmap.mmap) -> Iterator[str]:
+    header = _pe_header(image[:_HEADER_BYTES])
+    count, optional_size = struct.unpack_from("<H12xH", image, header + 6)
+    sections = [struct.unpack_from("<12xI4xI", image, header + 24 + optional_size + 40 * n) for n in range(count)]
+
+    def offset(address: int) -> int:
+        start, in_file = max(section for section in sections if section[0] <= address)
+        return int(address - start + in_file)
+
+    table = struct.unpack_from("<I", image, header + 24 + _IMPORT_TABLE)[0]
+    while table and (name := struct.unpack_from("<12xI", image, offset(table))[0]):
+        yield image[offset(name) : image.find(b"\0", offset(name))].decode(errors="replace").lower()
+        table += 20
 
 
 def file_version(path: Path) -> Release | None:

@@ -67,7 +67,8 @@ def distributions_in(site: str | Path) -> dict[str, Distribution]:
         entries = sorted(os.listdir(site))
     except (OSError, ValueError):
         return {}
-    stems = {entry: entry.rpartition(".")[0] for entry in entries if entry.endswith(_SUFFIXES)}
+    # pip parks old files under ~, and macOS writes ._ beside each file on a foreign disk.
+    stems = {entry: entry.rpartition(".")[0] for entry in entries if entry.endswith(_SUFFIXES) and entry[0] not in "~."}
     if "EGG-INFO" in entries:  # as `python setup.py install` leaves it
         stems["EGG-INFO"] = os.path.basename(site)
     names = {entry: canonical(stem.partition("-")[0]) for entry, stem in stems.items()}

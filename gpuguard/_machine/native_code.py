@@ -6,16 +6,38 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from .binaries import is_damaged
+from .binaries import imported_dlls, is_damaged
 from .cuda_wheels import is_findable, wheel_libraries
 from .elf import Elf, read_elf
 from .torch_build import TorchBuild
 
 _TORCH_LIBRARY = re.compile(r"lib(c10(_cuda|_hip)?|torch(_cpu|_python|_cuda(_cu|_cpp)?|_hip)?)\.so")
 _TORCH_SYMBOL = re.compile(r"_Z(T[ISV])?(NK?R?)?(2at|3c10|5torch|6caffe2)|aoti_torch_|torch_|THP")
+_VARIANT_WORDS = re.compile(r"\d+|cpu|cuda|cu(?=\d)|rocm|hip")
+_TORCH_DLLS = {"c10.dll", "c10_cuda.dll", "torch_cpu.dll", "torch_cuda.dll", "torch_python.dll"}
+
+
+def links_torch(library: Path) -> bool:
+    if elf := read_elf(library):
+        return any(map(_TORCH_LIBRARY.fullmatch, elf.needed))
+    if (dlls := imported_dlls(library)) is not None:
+        return not _TORCH_DLLS.isdisjoint(dlls)
+    try:  # without a table of sections, or on macOS: the names that a library needs are near its start
+        with library.open("rb") as file:
+            return b"libc10." in file.read(1 << 20)
+    except OSError:
+        return False
+
+
+def variants_of_each(libraries: Iterable[Path]) -> list[list[Path]]:
+    """Libraries whose paths differ only in numbers, or in the device that they name, stand for one another."""
+    groups: dict[str, list[Path]] = {}
+    for path in libraries:
+        groups.setdefault(_VARIANT_WORDS.sub("", str(path)), []).append(path)
+    return list(groups.values())
 
 
 class TorchLibraries:
@@ -31,19 +53,17 @@ class TorchLibraries:
         return list(filter(None, map(read_elf, paths)))
 
     def why_unloadable(self, files: Sequence[Path], torch: TorchBuild, needs_all: bool) -> str:
-        """Unless `needs_all`, one sound library will do: some packages ship one for each torch, and choose."""
+        """Unless `needs_all`, one sound variant of each library will do: some packages ship one for each torch."""
         libraries = {path: read_elf(path) for path in files if path.exists()}
         if needs_all and (damaged := next((p for p, elf in libraries.items() if not elf and is_damaged(p)), None)):
             return f"{damaged.name} is damaged"
         own = list(filter(None, libraries.values()))
-        first = ""
-        for library in own:
-            if any(map(_TORCH_LIBRARY.fullmatch, library.needed)) and self._libraries:
-                why = self._why_unloadable(library, own, torch)
-                if bool(why) == needs_all:
-                    return why
-                first = first or why
-        return first
+        linked = {elf.path: elf for elf in own if any(map(_TORCH_LIBRARY.fullmatch, elf.needed)) and self._libraries}
+        for variants in [[path] for path in linked] if needs_all else variants_of_each(linked):
+            reasons = (self._why_unloadable(linked[path], own, torch) for path in variants)
+            if (first := next(reasons)) and all(reasons):
+                return first
+        return ""
 
     def _why_unloadable(self, library: Elf, siblings: Sequence[Elf], torch: TorchBuild) -> str:
         name = library.path.name
