@@ -14,6 +14,7 @@ test_torchs_cuda_host_code_runs_first = pytest.mark.stack()(
     scenario_tests(
         "simulator",
         [
+            "tensors_pass_between_processes",
             "cuda_works_in_a_fork_until_the_parent_starts_it",
             "host_checks_refuse_what_the_cpu_takes",
             "a_dry_run_changes_nothing",
@@ -22,6 +23,7 @@ test_torchs_cuda_host_code_runs_first = pytest.mark.stack()(
             "the_host_cannot_touch_the_card",
             "copies_and_fills_keep_to_their_allocation",
             "the_bus_counts_its_bytes",
+            "sparse_tensors_compute",
             "packed_attention_is_right",
             "xformers_block_diagonal_biases_are_right",
         ],

@@ -46,7 +46,7 @@ def passes_in_a_fork(function):
 
 
 def cuda_works_in_a_fork_until_the_parent_starts_it():
-    """This must be the first scenario of its process."""
+    """This must come before any other scenario that starts CUDA."""
     start, not_initialized = ctypes.CDLL("libcuda.so.1").cuInit, 3
 
     def compute():
@@ -110,6 +110,49 @@ def half_precision_norms_keep_float32_statistics():
             norm.to("cuda", dtype)(leaf).sin().sum().backward()
             gradients.append(leaf.grad.float())
         assert_close(*gradients, atol=0.1, rtol=0.1)
+
+
+def sparse_tensors_compute():
+    def program(device):
+        torch.manual_seed(0)
+        table = torch.nn.Embedding(6, 4, sparse=True).to(device)
+        optimizers = torch.optim.SparseAdam(table.parameters()), torch.optim.SGD(table.parameters(), 0.1)
+        for optimizer in optimizers:  # the second step adds to the first one's gradient
+            table(torch.tensor([4, 1, 4], device=device)).sin().sum().backward()
+            optimizer.step()
+        gradient, weight = table.weight.grad, table.weight.detach()
+        coo, csr = weight.relu().to_sparse(), weight.relu().to_sparse_csr()
+        sparse = [gradient.coalesce(), coo * coo, coo + coo, torch.sparse.softmax(coo, 1), csr * 2, csr.to_sparse()]
+        return [weight, coo @ weight.T, csr @ weight[0], *(tensor.to_dense() for tensor in sparse)]
+
+    assert_close(program("cuda"), program("cpu"), check_device=False)
+
+
+def double_what_arrives(connection):
+    tensor, event = connection.recv()
+    event.synchronize()
+    tensor *= 2
+    del tensor
+    connection.send("done")
+
+
+def tensors_pass_between_processes():
+    """This must come before any scenario that starts CUDA."""
+
+    def share():
+        ours, theirs = torch.multiprocessing.Pipe()
+        child = torch.multiprocessing.get_context("fork").Process(target=double_what_arrives, args=(theirs,))
+        child.start()
+        theirs.close()
+        tensor, event = torch.arange(6.0, device="cuda"), torch.cuda.Event(interprocess=True)
+        event.record()
+        ours.send((tensor[2:], event))
+        assert ours.recv() == "done"
+        assert tensor.tolist() == [0, 1, 4, 6, 8, 10]
+        with pytest.raises(RuntimeError, match="invalid device context"):
+            torch.UntypedStorage._new_shared_cuda(*tensor.untyped_storage()._share_cuda_())
+
+    assert passes_in_a_fork(share)
 
 
 def use_the_allocator():

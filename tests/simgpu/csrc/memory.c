@@ -2,13 +2,17 @@
  * It is host memory. When it is protected, its addresses lead nowhere and its bytes lie in a second range. */
 #include "sim.h"
 
+#include <fcntl.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 
-typedef enum { PLAIN, POOLED, MAPPED, RESERVED } Kind;
+typedef enum { PLAIN, POOLED, MAPPED, RESERVED, IMPORTED } Kind;
 
 typedef struct Block {
     char *base;
@@ -16,11 +20,17 @@ typedef struct Block {
     char *host;
     int device;
     Kind kind;
+    off_t offset; /* in the arena, if it lies there */
     struct Block *next;
 } Block;
 
 static Block *blocks, *reservations;
 static pthread_mutex_t memory_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* One file in memory holds all of cudaMalloc's blocks, so that other processes can map any of them. */
+static struct { int file, owner; off_t size; } arena;
+
+static bool lies_in_arena(const Block *block) { return block->kind == PLAIN && block->device >= 0; }
 
 /* ---- Blocks. The caller holds the lock. ---- */
 
@@ -35,19 +45,34 @@ static Block *block_at(Block *list, const void *pointer) {
     return list;
 }
 
+/* Gives the block its addresses: those of `file` at its offset, or of new memory if `file` is -1. */
+static bool map_block(Block **list, Block block, int file) {
+    bool is_protected = machine()->protects_memory && (block.device >= 0 || block.kind == RESERVED);
+    int access = block.kind == RESERVED ? PROT_NONE : PROT_READ | PROT_WRITE;
+    block.host = mmap(NULL, block.size, access, file < 0 ? ANONYMOUS : MAP_SHARED, file, block.offset);
+    if (block.host == MAP_FAILED) return false;
+    block.base = is_protected ? mmap(NULL, block.size, PROT_NONE, ANONYMOUS, -1, 0) : block.host;
+    if (block.base == MAP_FAILED) munmap(block.host, block.size);
+    else add_block(list, block);
+    return block.base != MAP_FAILED;
+}
+
+static size_t whole_pages(size_t size) { return (size + getpagesize() - 1) / getpagesize() * getpagesize(); }
+
 static bool map_new_block(Block **list, size_t size, int device, Kind kind) {
-    bool is_protected = machine()->protects_memory && (device >= 0 || kind == RESERVED);
-    char *host = mmap(NULL, size, kind == RESERVED ? PROT_NONE : PROT_READ | PROT_WRITE, ANONYMOUS, -1, 0);
-    if (host == MAP_FAILED) return false;
-    char *base = is_protected ? mmap(NULL, size, PROT_NONE, ANONYMOUS, -1, 0) : host;
-    if (base == MAP_FAILED) munmap(host, size);
-    else add_block(list, (Block){base, size, host, device, kind});
-    return base != MAP_FAILED;
+    Block block = {.size = size, .device = device, .kind = kind};
+    if (!lies_in_arena(&block)) return map_block(list, block, -1);
+    if (!arena.owner) arena.file = memfd_create("simgpu", MFD_CLOEXEC), arena.owner = getpid();
+    block.offset = arena.size;
+    arena.size += whole_pages(size);
+    return !ftruncate(arena.file, arena.size) && map_block(list, block, arena.file);
 }
 
 static void remove_block(Block **link) {
     Block *block = *link;
     *link = block->next;
+    if (lies_in_arena(block) && arena.owner == getpid())
+        fallocate(arena.file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, block->offset, whole_pages(block->size));
     if (block->kind == MAPPED) {
         mmap(block->host, block->size, PROT_NONE, ANONYMOUS | MAP_FIXED, -1, 0);
     } else {
@@ -114,7 +139,7 @@ int memory_free(void *pointer) {
     if (!pointer) return OK;
     pthread_mutex_lock(&memory_lock);
     Block **link = &blocks;
-    while (*link && ((*link)->base != pointer || (*link)->kind == MAPPED)) link = &(*link)->next;
+    while (*link && ((*link)->base != pointer || ((*link)->kind != PLAIN && (*link)->kind != POOLED))) link = &(*link)->next;
     Block *block = *link;
     int status = block ? OK : INVALID_VALUE;
     if (block) {
@@ -132,6 +157,49 @@ API int cuMemAlloc_v2(void **out, size_t size) {
 }
 
 API int cuMemFree_v2(void *pointer) { return memory_free(pointer); }
+
+/* ---- Sharing with other processes ---- */
+
+static uint64_t inode_of(int file) {
+    struct stat status;
+    return fstat(file, &status) ? 0 : status.st_ino;
+}
+
+int memory_export(const void *pointer, SharedMemory *shared) {
+    pthread_mutex_lock(&memory_lock);
+    const Block *block = block_at(blocks, pointer);
+    bool can_share = block && lies_in_arena(block);
+    if (can_share)
+        *shared = (SharedMemory){arena.owner, arena.file, inode_of(arena.file), block->offset, block->size,
+                                 card_at(block->device)->index};
+    pthread_mutex_unlock(&memory_lock);
+    return can_share ? OK : INVALID_VALUE;
+}
+
+int memory_import(void **out, const SharedMemory *shared, int device) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", shared->pid, shared->file);
+    struct stat status;
+    if (stat(path, &status) || status.st_ino != shared->inode) return INVALID_HANDLE; /* its owner has ended */
+    int file = open(path, O_RDWR | O_CLOEXEC);
+    if (file < 0) return INVALID_HANDLE;
+    pthread_mutex_lock(&memory_lock);
+    Block block = {.size = shared->size, .device = device, .kind = IMPORTED, .offset = shared->offset};
+    *out = map_block(&blocks, block, file) ? blocks->base : NULL;
+    pthread_mutex_unlock(&memory_lock);
+    close(file);
+    return *out ? OK : OUT_OF_MEMORY;
+}
+
+int memory_close_import(void *pointer) {
+    pthread_mutex_lock(&memory_lock);
+    Block **link = &blocks;
+    while (*link && ((*link)->base != pointer || (*link)->kind != IMPORTED)) link = &(*link)->next;
+    int status = *link ? OK : INVALID_VALUE;
+    if (*link) remove_block(link);
+    pthread_mutex_unlock(&memory_lock);
+    return status;
+}
 
 /* ---- Pools: a card's handle is its Card, and it keeps nothing that has been freed ---- */
 
