@@ -1,0 +1,63 @@
+/* Finding the PTX that a cubin was assembled from. Nothing is remembered from the assembling, so it does not matter
+ * which process did it, or when. */
+#include "modules.h"
+
+#include <elf.h>
+#include <glob.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The bytes are followed by zeros, enough to end a text and to fill an ELF header. */
+char *read_file(const char *path, size_t *size) {
+    FILE *file = fopen(path, "rb");
+    if (!file) return NULL;
+    fseek(file, 0, SEEK_END);
+    long length = ftell(file);
+    rewind(file);
+    char *data = length < 0 ? NULL : calloc(1, length + sizeof(Elf64_Ehdr));
+    if (data) *size = fread(data, 1, length, file);
+    fclose(file);
+    return data;
+}
+
+/* ptxas puts the two tables of headers last. */
+size_t cubin_size(const char *cubin) {
+    const Elf64_Ehdr *elf = (const Elf64_Ehdr *)cubin;
+    size_t sections = elf->e_shoff + elf->e_shnum * elf->e_shentsize, segments = elf->e_phoff + elf->e_phnum * elf->e_phentsize;
+    return sections > segments ? sections : segments;
+}
+
+/* With -lineinfo, which Triton passes, ptxas keeps its input in a section. There each line ends with a zero. */
+char *ptx_in_cubin(const char *cubin) {
+    const Elf64_Ehdr *elf = (const Elf64_Ehdr *)cubin;
+    const Elf64_Shdr *sections = (const Elf64_Shdr *)(cubin + elf->e_shoff);
+    for (const Elf64_Shdr *section = sections; section < sections + elf->e_shnum; section++) {
+        if (strcmp(cubin + sections[elf->e_shstrndx].sh_offset + section->sh_name, ".nv_debug_ptx_txt")) continue;
+        char *text = calloc(1, section->sh_size + 1);
+        for (size_t i = 0; i < section->sh_size; i++) text[i] = cubin[section->sh_offset + i] ?: '\n';
+        return text;
+    }
+    return NULL;
+}
+
+/* TRITON_DISABLE_LINE_INFO, which unsloth sets, leaves that section out. The PTX is then beside the same cubin in the cache. */
+char *ptx_in_triton_cache(const char *cubin, const char *kernel_name) {
+    enum { LONGEST_FILE_STEM = 150 }; /* where Triton cuts a name */
+    const char *cache = getenv("TRITON_CACHE_DIR"), *home = getenv("TRITON_HOME") ?: getenv("HOME") ?: "";
+    char *pattern, *ptx = NULL;
+    if (asprintf(&pattern, "%s%s/*/%.*s*.cubin", cache ?: home, cache ? "" : "/.triton/cache", LONGEST_FILE_STEM, kernel_name) < 0) return NULL;
+    glob_t found = {0};
+    glob(pattern, 0, NULL, &found);
+    for (size_t i = 0, size; i < found.gl_pathc && !ptx; i++) {
+        char *path = found.gl_pathv[i], *candidate = read_file(path, &size);
+        if (candidate && size == cubin_size(cubin) && !memcmp(candidate, cubin, size)) {
+            strcpy(strrchr(path, '.'), ".ptx");
+            ptx = read_file(path, &size);
+        }
+        free(candidate);
+    }
+    globfree(&found);
+    free(pattern);
+    return ptx;
+}
