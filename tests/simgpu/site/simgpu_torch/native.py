@@ -5,6 +5,7 @@ import ctypes
 _library = ctypes.PyDLL(None)
 
 set_dry_run = _library.simgpu_set_dry_run
+kernel_fault = _library.cudaDeviceSynchronize
 host_address = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.c_size_t)(("simgpu_host_address", _library))
 any_card_has_kernel = ctypes.PYFUNCTYPE(ctypes.c_bool, ctypes.c_char_p, ctypes.c_char_p)(
     ("simgpu_any_card_has_kernel", _library)
