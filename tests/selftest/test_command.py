@@ -1,37 +1,37 @@
-"""`gpuguard selftest` on the simulator, whose compiled kernels write nothing, and on a machine with no card."""
+"""`gpuguard selftest` on the simulator, and on a machine with no card."""
 
 import functools
 import json
 
 import pytest
 
-UNWRITTEN = "a kernel left its output unwritten"
+RIGHT = "match float64"
 # Inductor takes longest, so only two of its checks run on the simulator.
 ON_THE_SIMULATOR = {
     "healthy/device": ("passed", "values and gradients match float64", []),
     "healthy/sdpa": ("passed", "values and gradients match float64", []),
     "healthy/xformers": ("passed", "match float64", []),
-    "healthy/triton": ("failed", UNWRITTEN, []),
-    "healthy/compile": ("failed", UNWRITTEN, []),
+    "healthy/triton": ("passed", RIGHT, []),
+    "healthy/compile": ("passed", RIGHT, []),
     "forced/device": ("passed", "and the healthy card", ["fell-back forced-fallback"]),
     "forced/sdpa": ("passed", "and the healthy card", ["fell-back forced-fallback"]),
     "forced/xformers": ("passed", "and the healthy card", ["fell-back forced-fallback"]),
     "forced/triton": ("passed", "values and gradients match float64", ["fell-back forced-fallback"]),
     "no-compiler/triton": ("passed", "runs as torch ops", ["fell-back no-compiler"]),
-    "ptxas-missing/triton": ("failed", UNWRITTEN, ["repaired ptxas-missing"]),
-    "ptxas-fails/triton": ("failed", UNWRITTEN, ["repaired ptxas-failed"]),
-    "spoilt-cache/triton": ("failed", UNWRITTEN, ["repaired cache-corrupt"]),
-    "shared-memory/stages": ("failed", UNWRITTEN, ["repaired shared-memory-exceeded"]),
+    "ptxas-missing/triton": ("passed", RIGHT, ["repaired ptxas-missing"]),
+    "ptxas-fails/triton": ("passed", RIGHT, ["repaired ptxas-failed"]),
+    "spoilt-cache/triton": ("passed", RIGHT, ["repaired cache-corrupt"]),
+    "shared-memory/stages": ("passed", RIGHT, ["repaired shared-memory-exceeded"]),
     "shared-memory/blocks": ("passed", "runs as torch ops", ["fell-back shared-memory-exceeded"]),
-    "streams/triton": ("failed", UNWRITTEN, []),
+    "streams/triton": ("passed", RIGHT, []),
     "streams/triton-fallback": ("passed", "values and gradients", ["fell-back forced-fallback"]),
     "streams/sdpa-fallback": ("passed", "values and gradients", ["fell-back forced-fallback"]),
     "streams/compile-fallback": ("passed", "values and gradients", ["fell-back forced-fallback"]),
     "graphs/triton": ("skipped", "cannot capture CUDA graphs", []),
     "graphs/compile-fallback": ("skipped", "cannot capture CUDA graphs", []),
     "async/device-assert": ("skipped", "reports errors at once", []),
-    "speed/triton-overhead": ("failed", UNWRITTEN, []),
-    "speed/executor-against-triton": ("failed", UNWRITTEN, []),
+    "speed/triton-overhead": ("measured", "launch / guard off", []),
+    "speed/executor-against-triton": ("measured", "matmul 256 / compiled", []),
     "speed/executor-against-torch": ("measured", "matmul 256 / torch", []),
     "speed/attention-fallback": ("measured", "tokens / fused", ["fell-back forced-fallback"]),
 }
@@ -49,7 +49,7 @@ def selftest(computer, *arguments, **options):
 
 @functools.cache
 def simulated(machine):
-    return selftest(machine(gpu="rtx3060"), *ON_THE_SIMULATOR, timeout=3000)
+    return selftest(machine(gpu="rtx4090"), *ON_THE_SIMULATOR, timeout=3000)
 
 
 @pytest.mark.xdist_group("selftest")
@@ -59,7 +59,7 @@ def test_on_the_simulator(machine, name):
     wanted_status, words, remedies = ON_THE_SIMULATOR[name]
     assert (checks[name]["status"], checks[name]["remedies"]) == (wanted_status, remedies), checks[name]
     assert words in checks[name]["detail"]
-    assert (status, "sm_86" in gpu) == (1, True)
+    assert (status, "sm_89" in gpu) == (0, True)
 
 
 def test_with_no_card_what_needs_one_is_skipped_and_the_rest_runs_on_the_cpu(machine):

@@ -7,6 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 /* The bytes are followed by zeros, enough to end a text and to fill an ELF header. */
 char *read_file(const char *path, size_t *size) {
@@ -26,6 +28,30 @@ size_t cubin_size(const char *cubin) {
     const Elf64_Ehdr *elf = (const Elf64_Ehdr *)cubin;
     size_t sections = elf->e_shoff + elf->e_shnum * elf->e_shentsize, segments = elf->e_phoff + elf->e_phnum * elf->e_phentsize;
     return sections > segments ? sections : segments;
+}
+
+static bool has_whole_sections(const char *cubin) {
+    const Elf64_Ehdr *elf = (const Elf64_Ehdr *)cubin;
+    const Elf64_Shdr *sections = (const Elf64_Shdr *)(cubin + elf->e_shoff), *names = &sections[elf->e_shstrndx];
+    if (elf->e_shentsize != sizeof *sections || elf->e_shstrndx >= elf->e_shnum || names->sh_type != SHT_STRTAB) return false;
+    for (const Elf64_Shdr *section = sections; section < sections + elf->e_shnum; section++) {
+        bool is_read = section->sh_type == SHT_PROGBITS || section == names;
+        if (section->sh_name >= names->sh_size) return false;
+        if (is_read && (section->sh_size > elf->e_shoff || section->sh_offset > elf->e_shoff - section->sh_size)) return false;
+    }
+    return true;
+}
+
+/* The driver is not told a cubin's length. Copying through a file fails, and does not crash, if it was cut short. */
+char *copy_cubin(const char *data) {
+    size_t size = cubin_size(data);
+    int file = memfd_create("cubin", MFD_CLOEXEC);
+    char *copy = size >= sizeof(Elf64_Ehdr) && write(file, data, size) == (ssize_t)size ? malloc(size) : NULL;
+    bool is_whole = copy && pread(file, copy, size, 0) == (ssize_t)size && has_whole_sections(copy);
+    close(file);
+    if (is_whole) return copy;
+    free(copy);
+    return NULL;
 }
 
 /* With -lineinfo, which Triton passes, ptxas keeps its input in a section. There each line ends with a zero. */

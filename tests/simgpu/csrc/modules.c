@@ -9,7 +9,7 @@
 typedef struct {
     Image image;
     Program *program;
-    char *cubin; /* a copy, if its PTX has to be looked for by a kernel's name */
+    char *cubin; /* NULL if PTX was loaded */
 } Module;
 
 /* Reads the target of a cubin or of PTX text; arch stays 0 if it is neither. */
@@ -44,13 +44,12 @@ API int cuModuleLoadData(Module **out, const char *data) {
     Image image = identify(data);
     int status = image.arch ? image_check(&image, card) : INVALID_IMAGE;
     if (image.ptx_version && status == OK) status = jit_compile(data, card);
+    char *cubin = NULL;
+    if (!image.ptx_version && status == OK && !(cubin = copy_cubin(data))) status = INVALID_IMAGE;
     log_event("load", "driver", "", &image, status);
     if (status != OK) return status;
     Module *module = *out = malloc(sizeof *module);
-    *module = (Module){image};
-    if (!computes_kernels()) return OK;
-    module->program = image.ptx_version ? ptx_read(data) : read_and_free(ptx_in_cubin(data));
-    if (!module->program) module->cubin = memcpy(malloc(cubin_size(data)), data, cubin_size(data));
+    *module = (Module){image, cubin ? read_and_free(ptx_in_cubin(cubin)) : ptx_read(data), cubin};
     return OK;
 }
 
@@ -76,10 +75,11 @@ API int cuModuleUnload(Module *module) {
 }
 
 API int cuModuleGetFunction(Function **out, Module *module, const char *name) {
-    if (!module->program && module->cubin) module->program = read_and_free(ptx_in_triton_cache(module->cubin, name));
+    if (!module->program) module->program = read_and_free(ptx_in_triton_cache(module->cubin, name));
     const Kernel *kernel = module->program ? ptx_kernel(module->program, name) : NULL;
-    const char *not_computed = module->program ? ptx_lacks(module->program) : module->cubin ? "no PTX" : "switched off";
+    const char *not_computed = module->program ? ptx_lacks(module->program) : "no PTX";
     if (!kernel && !not_computed) return NOT_FOUND;
+    if (!computes_kernels()) not_computed = "switched off";
     Function *function = *out = malloc(sizeof *function + strlen(name) + 1);
     *function = (Function){module->image, kernel, not_computed, card_attribute(card_at(current_device), ATTR_SHARED_PER_BLOCK)};
     strcpy(function->name, name);

@@ -14,9 +14,10 @@ typedef struct {
     char name[];
 } Function;
 
-/* cubins.c. The caller frees what these return, which is NULL if there is no such file or PTX. */
+/* cubins.c. The caller frees what these return, which is NULL if there is no such file, whole cubin or PTX. */
 char *read_file(const char *path, size_t *size);
 size_t cubin_size(const char *cubin);
+char *copy_cubin(const char *data);
 char *ptx_in_cubin(const char *cubin);
 char *ptx_in_triton_cache(const char *cubin, const char *kernel_name);
 
