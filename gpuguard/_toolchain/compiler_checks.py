@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import PurePath
 
+from gpuguard._compat.toolkits import Release
 from gpuguard._core.fixes import Run
 from gpuguard._core.record import Severity
 from gpuguard._diagnosis.catalogue import describe
@@ -12,10 +13,19 @@ from gpuguard._diagnosis.checks.findings import Feature, Finding, Outcome, for_k
 from gpuguard._diagnosis.checks.host_fixes import compiler_steps, header_steps
 from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._diagnosis.commands import Shell
+from gpuguard._launcher import FIRST_DRIVER, FIRST_TRITON, LAST_TRITON
 
 
 def compiles_kernels(machine: MachineInfo) -> bool:
     return machine.has_usable_gpu and machine.triton.version is not None
+
+
+def _without_its_launcher(machine: MachineInfo) -> Outcome:
+    """What becomes of kernels for the card when Triton cannot build its C modules."""
+    triton, driver = Release.parse(machine.triton.version or "0.0"), machine.nvml.driver
+    if triton < FIRST_TRITON or (driver and driver.cuda and driver.cuda < FIRST_DRIVER):
+        return "falls back"
+    return "repaired" if triton <= LAST_TRITON else "unknown"
 
 
 def check_compilers(machine: MachineInfo) -> Iterator[Finding]:
@@ -24,7 +34,7 @@ def check_compilers(machine: MachineInfo) -> Iterator[Finding]:
     if not (lacks_c or lacks_cxx):
         return
     variable, compiler = ("CC", host.c) if lacks_c else ("CXX", host.cxx)
-    needs = "Triton needs for every kernel" if lacks_c else "torch.compile needs for tensors on the CPU"
+    needs = "Triton needs to build its launchers" if lacks_c else "torch.compile needs for tensors on the CPU"
     vcvars = host.windows.vcvars if host.windows and not compiler.named else None
     fix: str | None
     if compiler.named:
@@ -35,7 +45,7 @@ def check_compilers(machine: MachineInfo) -> Iterator[Finding]:
     else:
         name = "C" if lacks_c else "C++"
         summary, fix = f"No {name} compiler is found, which {needs}.", shell.fix(*compiler_steps(shell)) or None
-    outcome: Outcome = "repaired" if vcvars else "falls back"
+    outcome: Outcome = "repaired" if vcvars else _without_its_launcher(machine) if lacks_c else "falls back"
     is_beside_the_point = machine.has_usable_gpu and not lacks_c
     outcomes: dict[Feature, Outcome] = for_kernels(outcome) if lacks_c else {"torch.compile": outcome}
     severity: Severity = "warning" if is_beside_the_point else "error"
@@ -66,7 +76,7 @@ def check_python_headers(machine: MachineInfo) -> Iterator[Finding]:
             return
     else:
         summary = "Python.h is not installed, so no kernel's launcher can be built."
-    outcomes = for_kernels("falls back")
+    outcomes = for_kernels(_without_its_launcher(machine) if compiles_kernels(machine) else "falls back")
     if not compiles_kernels(machine):
         del outcomes["triton"]
     yield Finding(describe("python-headers-missing", summary=summary, fix=fix), outcomes)

@@ -23,7 +23,7 @@ from gpuguard._machine.packages import package_folder
 from tests.attention.packages import flash_attn_without_kernels, kernels_from_torch
 from tests.device.machines import linux, windows
 from tests.support.machine import ROOT
-from tests.support.overlays import overlay
+from tests.support.overlays import overlay, unknown_triton
 
 SAGE = "sageattention==1.0.6"
 
@@ -42,7 +42,7 @@ def run_scenarios(machine, module):
 
 
 def test_installed(machine, tmp_path):
-    overlays = [kernels_from_torch(tmp_path), flash_attn_without_kernels(), overlay(SAGE)]
+    overlays = [kernels_from_torch(tmp_path), flash_attn_without_kernels(), overlay(SAGE), unknown_triton()]
     run_scenarios(machine(gpu="rtx3060 t4", overlays=overlays, compiler=False), "flash_installed")
 
 

@@ -5,7 +5,7 @@ from tests.support.scenarios import scenario_tests
 
 WITH_TRITON_3 = pytest.mark.stack("2.6", "2.8", "2.16")
 
-test_without_a_c_compiler = WITH_TRITON_3(
+test_without_a_c_compiler_on_an_unknown_release = WITH_TRITON_3(
     scenario_tests(
         "kernels",
         [
@@ -24,6 +24,7 @@ test_without_a_c_compiler = WITH_TRITON_3(
         ],
         gpu="rtx3060",
         compiler=False,
+        overlays=[overlays.unknown_triton],
     )
 )
 

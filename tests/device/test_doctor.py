@@ -100,7 +100,7 @@ def test_no_compiler_and_an_unusable_cache(machine):
     env = {"TRITON_CACHE_DIR": os.path.join(__file__, "cache")}
     status, diagnoses, outcomes = examine(machine(gpu="rtx3060", compiler=False, env=env))
     assert (status, set(diagnoses)) == (1, {"no-compiler", "cache-unusable"})
-    assert outcomes == {"torch.compile": "falls back", "triton": "falls back"}
+    assert outcomes == {"torch.compile": "repaired", "triton": "repaired"}
 
 
 def test_check_is_public_and_imports_nothing_heavy(machine):

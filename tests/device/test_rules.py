@@ -102,7 +102,7 @@ FAULTY = {
     ),
     "embedded Python": (
         windows(89, host={"python_lacks": ("include", "libs")}),
-        ("python-headers-missing", "error", "falls back"),
+        ("python-headers-missing", "error", "repaired"),
         [f"Copy include and libs from a full Python 3.12 into {PYTHON_HOME}"],
     ),
     "no cl, beside TinyCC": (windows(89, host={"cxx": NONE}), ("no-compiler", "warning", "works"), []),
@@ -119,7 +119,7 @@ FAULTY = {
     ),
     "CC names nothing": (
         windows(89, host={"c": Compiler(None, "gcc-99")}, system={"vcvars": VCVARS}),
-        ("no-compiler", "error", "falls back"),
+        ("no-compiler", "error", "repaired"),
         ["Correct CC, or remove it from the environment."],
     ),
     "long paths off": (

@@ -26,6 +26,7 @@ test_on_a_card = every_triton(
         ],
         gpu="rtx3060",
         compiler=False,
+        overlays=[overlays.unknown_triton],
     )
 )
 

@@ -96,7 +96,7 @@ def with_no_other_ptxas():
     return every_kind_of_launch()
 
 
-# ---- Scenarios with no C compiler ----
+# ---- Scenarios with no C compiler, and a Triton whose launcher gpuguard does not recognise ----
 
 FELL_BACK = {("no-compiler", "fell-back")}
 

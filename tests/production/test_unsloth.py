@@ -5,10 +5,10 @@ from tests.support import overlays
 KERNELS = ("_rms_layernorm_forward", "_rms_layernorm_backward", "_rope_embedding", "_cross_entropy_backward")
 
 
-def test_with_no_compiler_the_loss_curve_matches_plain_torch(machine):
-    outcome = machine(gpu="rtx3060", compiler=False).run("unsloth_training:both_curves")
+def test_on_the_executor_the_loss_curve_matches_plain_torch(machine):
+    outcome = machine(gpu="rtx3060", env={"GPUGUARD_FORCE": "triton"}).run("unsloth_training:both_curves")
     rescued, plain = outcome.value
-    assert outcome.actions == {("no-compiler", "fell-back")}
+    assert outcome.actions == {("forced-fallback", "fell-back")}
     assert rescued == pytest.approx(plain, rel=1e-4)
     assert plain[-1] < plain[0] / 2
 

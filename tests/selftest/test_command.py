@@ -17,7 +17,7 @@ ON_THE_SIMULATOR = {
     "forced/sdpa": ("passed", "and the healthy card", ["fell-back forced-fallback"]),
     "forced/xformers": ("passed", "and the healthy card", ["fell-back forced-fallback"]),
     "forced/triton": ("passed", "values and gradients match float64", ["fell-back forced-fallback"]),
-    "no-compiler/triton": ("passed", "runs as torch ops", ["fell-back no-compiler"]),
+    "no-compiler/triton": ("passed", "match float64", ["repaired no-compiler"]),
     "ptxas-missing/triton": ("passed", RIGHT, ["repaired ptxas-missing"]),
     "ptxas-fails/triton": ("passed", RIGHT, ["repaired ptxas-failed"]),
     "spoilt-cache/triton": ("passed", RIGHT, ["repaired cache-corrupt"]),

@@ -1,6 +1,7 @@
 """Real releases of single packages, laid over a lane the way a stray install shadows the intended one."""
 
 import contextlib
+import importlib.metadata
 import os
 import shutil
 import subprocess
@@ -50,6 +51,24 @@ def altered(source, target, replacements):
         (target / relative).unlink()
         if replacement is not None:
             (target / relative).symlink_to(replacement)
+    return target
+
+
+def unknown_triton():
+    """The lane's Triton, but with a call in its C that gpuguard does not know, and so cannot stand in for."""
+    installed = importlib.metadata.distribution("triton")
+    target, nvidia = location(f"unknown-triton=={installed.version}"), Path("triton", "backends", "nvidia")
+    if not target.exists():
+        HOME.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=HOME) as scratch:
+            draft, ignored = Path(scratch, "site"), shutil.ignore_patterns("__pycache__")
+            shutil.copytree(installed.locate_file("triton"), draft / "triton", copy_function=os.symlink, ignore=ignored)
+            for name, addition in {"driver.py": "", "driver.c": "void later(void) { cuLaunchLater(); }\n"}.items():
+                text = (draft / nvidia / name).read_text()  # driver.py seeks driver.c beside its real path
+                (draft / nvidia / name).unlink()
+                (draft / nvidia / name).write_text(text + addition)
+            with contextlib.suppress(OSError):  # another test process was quicker
+                draft.rename(target)
     return target
 
 

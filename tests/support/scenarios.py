@@ -6,11 +6,15 @@ import pytest
 
 
 def scenario_tests(module, names, **description):
-    """Return a test function. The scenarios run once, together, on a machine of this description."""
+    """Return a test function. The scenarios run once, together, on a machine of this description.
+
+    An overlay may be given as the function that makes it, so that collecting the tests installs nothing.
+    """
 
     @functools.cache
     def run_all(machine):
-        return machine(**description).run("scenarios:run", module, names, check=False)
+        overlays = [each() if callable(each) else each for each in description.get("overlays", [])]
+        return machine(**description | {"overlays": overlays}).run("scenarios:run", module, names, check=False)
 
     @pytest.mark.xdist_group(f"{module}-{names[0]}")
     @pytest.mark.parametrize("scenario", names)

@@ -50,7 +50,8 @@ CAUSES = (
         "no-compiler",
         "No C or C++ compiler is found.",
         "Triton builds a small C launcher for its kernels, and Inductor builds C++ for the CPU. Slim container "
-        "images and a fresh Windows have no compiler. The CUDA toolkit does not bring one.",
+        "images and a fresh Windows have no compiler. The CUDA toolkit does not bring one. Under the guard, kernels "
+        "for the card stay compiled without it, and graphs with work for the CPU run eagerly.",
         "`gcc --version` and `g++ --version` fail, or on Windows `cl`",
         linux=(
             "Install gcc and g++, and see that CC and CXX, if set, name them:",
@@ -87,7 +88,8 @@ CAUSES = (
         "python-headers-missing",
         "Python's headers or its import library are absent.",
         "Triton and Inductor build Python extension modules, which need Python.h, and on Windows python3XX.lib. "
-        "Linux distributions package them apart, and the embedded Python of portable applications has neither.",
+        "Linux distributions package them apart, and the embedded Python of portable applications has neither. "
+        "Under the guard, kernels for the card stay compiled without them.",
         "Python's include folder has no Python.h, as in an embedded Python",
         linux=(
             "Install the headers of this very Python version, for example:",

@@ -15,6 +15,7 @@ from gpuguard._core.containment import contained
 from gpuguard._core.patches import Patches
 from gpuguard._core.policy import Mode, settings
 from gpuguard._integrations.triton.compiler import precheck
+from gpuguard._integrations.triton.stubs import do_workers_need_stand_ins
 
 _REPAIRS = "_gpuguard_repairs"
 
@@ -26,6 +27,8 @@ def patch_compiler(async_compile: ModuleType, patches: Patches) -> None:
             gpu = re.search(r"DeviceProperties\(type='cuda'.*?\bcc=(\d+)", source_code)
             if mismatch := gpu and precheck(int(gpu[1])):
                 route = mismatch.check_allowed(kernel_name)
+                send_guard_to_workers(async_compile, patches)
+            elif gpu and do_workers_need_stand_ins():
                 send_guard_to_workers(async_compile, patches)
             elif _may_workers_be_guarded():
                 _route_tasks(async_compile, patches, _compile_unguarded)

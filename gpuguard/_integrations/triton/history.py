@@ -17,6 +17,7 @@ HISTORY = "_gpuguard_history"  # only on a kernel that has needed help
 @dataclass
 class _Driver:
     fault: Fault | None = None  # Triton's driver cannot be built, so no kernel can be launched
+    repair: Fault | None = None  # why its C modules are ours. Triton keeps them, so a reset does not forget this
 
 
 driver = _Driver()

@@ -21,6 +21,7 @@ from gpuguard._toolchain.caches import triton as cache
 
 from . import libcuda
 from .cache_manager import rejected_modules, served_modules
+from .stubs import guard_stubs, shorten_launches
 
 
 def patch(triton: ModuleType, patches: Patches) -> None:
@@ -30,7 +31,9 @@ def patch(triton: ModuleType, patches: Patches) -> None:
     driver: Any = ModuleOf(backend.driver.__init__)
     for name in ("compile_module_from_src", "compile_module_from_file"):
         if hasattr(driver, name):
-            patches.wrap(driver, name, _guard_loading)
+            patches.wrap(driver, name, lambda load: guard_stubs(_guard_loading(load)))
+    if hasattr(driver, "CudaLauncher"):
+        patches.wrap(driver.CudaLauncher, "__init__", shorten_launches)
     patches.wrap(driver if hasattr(driver, "_build") else triton.runtime.build, "_build", _guard_build)
     if sys.platform == "linux":
         patches.wrap(driver, "libcuda_dirs", _guard_search)
@@ -103,7 +106,7 @@ def _link_libcuda(problem: object, cause: Exception | None = None) -> list[str]:
         return []
     diagnosis = describe("libcuda-not-found", libcuda=library, problem=str(problem).partition("\n")[0])
     fault = Fault(diagnosis, "triton", "building Triton's launcher", type(cause) if cause else RuntimeError)
-    how = f"repaired by linking against {library}; the compiled kernel runs"
+    how = f"repaired by showing Triton the way to {library}; kernels stay compiled"
     fault.check_allowed("repair", cause, how)
     if (folder := libcuda.folder_of_links(library)) is None:
         return []

@@ -23,6 +23,7 @@ from gpuguard._recovery import find_fault
 
 from .fallback import AllowedFallback, without_compiler
 from .history import HISTORY, Workaround, current_device, driver, fault_of_every_launch, history_of
+from .stubs import check_stand_ins_allowed
 
 _DEFAULT_STAGES = 3
 
@@ -70,6 +71,8 @@ def _guard_run(run: Callable[..., Any]) -> Callable[..., Any]:
         )
         if has_history or driver.fault or settings.scopes_force or "triton" in settings.forced:
             return _launch_with_history(run, self, args, kwargs)
+        if driver.repair and (settings.has_scopes or "repair" not in ALLOWED[settings.mode]):
+            check_stand_ins_allowed()
         try:
             return run(self, *args, **kwargs)
         except Exception as error:
@@ -115,6 +118,7 @@ def _launch_with_history(run: Callable[..., Any], kernel: Any, args: tuple[Any, 
 def _known_workaround(launch: _Launch) -> Workaround | None:
     if fault := fault_of_every_launch(_where(launch.kernel)):
         return Workaround(fault)
+    check_stand_ins_allowed()
     if (history := vars(launch.kernel).get(HISTORY)) is None:
         return None
     if history.repairs and not policy.allows("repair") and (repair := history.repairs.get(current_device())):
