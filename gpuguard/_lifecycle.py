@@ -37,7 +37,7 @@ is_command = process_kind.is_command()
 setting_errors: list[str] = []  # misspelt settings, where the import itself must not raise
 
 _is_patching = False
-_early_hooks: list[_EarlyExceptHook] = []
+_early_hooks: list[Callable[[], None]] = []  # each takes one away
 
 
 def configure(
@@ -107,8 +107,8 @@ def _patch_when_needed() -> None:
     for library in awaited:
         imports.before_import(library, _begin_patching)
     if settings.mode != "off":
-        imports.before_probe(LIBRARIES, _begin_patching)
-        _early_hooks.extend(map(_EarlyExceptHook, (sys, threading)))
+        _early_hooks.append(imports.before_probe(LIBRARIES, _begin_patching))
+        _early_hooks.extend(_EarlyExceptHook(owner).withdraw for owner in (sys, threading))
 
 
 def report_setting() -> str:
@@ -139,7 +139,7 @@ def _apply_patches() -> None:
     from gpuguard._core import patching
 
     while _early_hooks:
-        _early_hooks.pop().withdraw()
+        _early_hooks.pop()()
     patching.register(*_ALL)
     _is_patching = True
 
@@ -156,14 +156,14 @@ class _EarlyExceptHook:
         if self._owner.excepthook is self:
             self._owner.excepthook = self._next
 
-    def __call__(self, *error: object) -> object:
+    def __call__(self, *args: object, **kwargs: object) -> object:
         if not _is_patching:
             outermost, self._owner.excepthook = self._owner.excepthook, self._next
             _apply_patches()
             self._next = self._owner.excepthook
             if outermost is not self:  # another library's hook has called us, and must stay in place
                 self._owner.excepthook = outermost
-        return self._next(*error)
+        return self._next(*args, **kwargs)
 
 
 def _read_environment() -> list[str]:
@@ -174,6 +174,7 @@ def _read_environment() -> list[str]:
         ("disabled", "GPUGUARD_DISABLE"): lambda text, name: policy.parse_sites(text, SITES, name),
         ("forced", "GPUGUARD_FORCE"): lambda text, name: policy.parse_sites(text, SITES, name),
         ("provided", "GPUGUARD_PROVIDE"): lambda text, name: policy.parse_sites(text, providable, name),
+        ("rewrites", "GPUGUARD_EXECUTOR_REWRITES"): policy.parse_switch,
     }
     wrong = []
     for (setting, variable), parse in parsers.items():

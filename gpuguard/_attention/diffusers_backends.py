@@ -9,6 +9,7 @@ from typing import Any
 
 from gpuguard._core import policy
 from gpuguard._core.containment import contained
+from gpuguard._core.parameters import Parameter
 from gpuguard._core.patches import Patches
 from gpuguard._core.record import Diagnosis
 
@@ -39,18 +40,20 @@ def serve(
 
 
 def _guard_check(
-    site: str, why: Callable[[], Diagnosis], backends: tuple[str, ...], check: Callable[[Any], None]
-) -> Callable[[Any], None]:
+    site: str, why: Callable[[], Diagnosis], backends: tuple[str, ...], check: Callable[..., Any]
+) -> Callable[..., Any]:
+    chosen = Parameter(check, "backend", 0)
+
     @functools.wraps(check)
-    def guarded(backend: Any) -> None:
+    def guarded(*args: Any, **kwargs: Any) -> Any:
         try:
-            check(backend)
+            return check(*args, **kwargs)
         except RuntimeError as error:
-            if policy.is_guarded(site) and backend.value in backends:
-                with contained(site, "serving a backend of diffusers"):
+            with contained(site, "serving a backend of diffusers"):
+                if policy.is_guarded(site) and (backend := chosen.value(args, kwargs)).value in backends:
                     where = f"diffusers' attention backend {backend.value}"
                     announce(why(), site, where, "the backend runs on torch's own attention", error)
-                    return
+                    return None
             raise
 
     return guarded

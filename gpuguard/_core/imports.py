@@ -40,19 +40,30 @@ def before_import(name: str, hook: Callable[[], object]) -> None:
         _watch(_before, name, hook)
 
 
-def before_probe(names: Iterable[str], hook: Callable[[], object]) -> None:
-    """Call `hook` once, when `importlib.util.find_spec` is first asked for one of these. It may patch that search."""
-    util: Any = importlib.util
-    find, awaited = util._find_spec, set(names)
+def before_probe(names: Iterable[str], hook: Callable[[], object]) -> Callable[[], None]:
+    """Call `hook` once, when `importlib.util.find_spec` is first asked for one of these. It may patch that search.
 
-    def find_spec(name: str, *args: Any, **kwargs: Any) -> Any:
-        if name not in awaited:
-            return find(name, *args, **kwargs)
-        awaited.clear()
+    Return the function that takes the hook away. Where CPython has moved the private search, there is no hook.
+    """
+    util: dict[str, Any] = vars(importlib.util)
+    find, awaited = util.get("_find_spec"), set(names)
+    if find is None:
+        return awaited.clear
+
+    def find_spec(*args: Any, **kwargs: Any) -> Any:
+        if not args or args[0] not in awaited:
+            return find(*args, **kwargs)
+        withdraw()
         hook()
-        return util._find_spec(name, *args, **kwargs)
+        return util["_find_spec"](*args, **kwargs)
 
-    util._find_spec = find_spec
+    def withdraw() -> None:
+        awaited.clear()
+        if util["_find_spec"] is find_spec:
+            util["_find_spec"] = find
+
+    util["_find_spec"] = find_spec
+    return withdraw
 
 
 def after_import(name: str, hook: Callable[[ModuleType], object]) -> None:

@@ -43,6 +43,8 @@ class Settings:
         self.disabled: frozenset[Site] = frozenset()
         self.forced: frozenset[Site] = frozenset()
         self.provided: frozenset[Site] = frozenset()
+        # Off, the executor runs each op as it is written: slowly, but with no reasoning that could be mistaken.
+        self.rewrites = True
         self.has_scopes = False
         self.scopes_force = False  # has any scope forced a site yet? Until then, hot paths need not look for one
 
@@ -65,6 +67,10 @@ def _choose(text: object, valid: Sequence[_Choice], setting: str) -> _Choice:
 
 def parse_mode(text: str, setting: str = "mode") -> Mode:
     return _choose(text, MODES, setting)
+
+
+def parse_switch(text: str, setting: str) -> bool:
+    return _choose(text, ("on", "1", "off", "0"), setting) in ("on", "1")
 
 
 def parse_sites(sites: str | Iterable[str], valid: Sequence[Site], setting: str) -> frozenset[Site]:

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import torch
 from triton.language import constexpr, dtype
 
+from gpuguard._core.policy import settings
 from gpuguard._core.state import FailureCache
 
-from . import gpu_limits, repeats, settings
+from . import gpu_limits, repeats
 from .arguments import Arguments, Parameter, Variable, flatten
 from .errors import NotExecutable
 from .frontend import ttir

@@ -42,6 +42,7 @@ def build_program(ttir: str, rewrites: bool) -> Program:
         _resolve(op)
     dataflow = Dataflow(functions)
     steering, branches_on_data = dataflow.steering_values(), dataflow.branches_on_data()
+    dataflow.mark_pointers_read_as_integers()
     waiting = waits.mark_waits(functions, entry, dataflow, rewrites)
     for region in functions.values():
         if rewrites:
@@ -56,7 +57,7 @@ def build_program(ttir: str, rewrites: bool) -> Program:
         rewrites,
         branches_on_data,
         waiting,
-        next((op for op in ops if op.name in _NEED_THE_HOST), None),
+        next((op for op in ops if op.name in _NEED_THE_HOST or op.keeps_all_bits), None),
         needs_small_batches=not rewrites or any(op.name in ("tt.dot", "tt.dot_scaled") for op in ops),
     )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -21,9 +22,13 @@ def follow_scopes_into_backward() -> None:
 def patch(function_module: ModuleType, patches: Patches) -> None:
     """Guarded code runs in a backward pass only inside an autograd.Function, whose node `current_scope` can reach."""
 
-    @skip_frame
-    def __init__(node: Any) -> None:
-        if scope := active_scope.get():
-            node._gpuguard_scope = scope
+    def remembering_scope(initialise: Callable[..., None]) -> Callable[..., None]:
+        @skip_frame
+        def __init__(node: Any, /, *args: Any, **kwargs: Any) -> None:
+            initialise(node, *args, **kwargs)
+            if scope := active_scope.get():
+                node._gpuguard_scope = scope
 
-    patches.set(function_module.BackwardCFunction, "__init__", __init__)
+        return __init__
+
+    patches.wrap(function_module.BackwardCFunction, "__init__", remembering_scope)

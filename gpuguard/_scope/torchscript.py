@@ -19,10 +19,10 @@ def resolve_names_past(wrappers_module: str) -> None:
             get_closure = jit.get_closure
 
             @functools.wraps(get_closure)
-            def of_the_decorated(function: Any) -> Any:
+            def of_the_decorated(function: Any, /, *args: Any, **kwargs: Any) -> Any:
                 while getattr(function, "__globals__", {}).get("__name__") == wrappers_module:
                     function = function.__wrapped__
-                return get_closure(function)
+                return get_closure(function, *args, **kwargs)
 
             vars(jit)["get_closure"] = of_the_decorated
 

@@ -26,15 +26,20 @@ from tests.support.machine import ROOT
 from tests.support.overlays import overlay, unknown_triton
 
 SAGE = "sageattention==1.0.6"
+TRANSFORMERS_5 = (
+    *("transformers==5.27.1", "huggingface-hub==2.8.0", "tokenizers==0.23.3", "safetensors==0.8.0"),
+    *("httpx2==2.18.4", "httpcore2==2.18.4", "anyio==4.16.0", "h11==0.16.0", "truststore==0.10.5"),
+)
 
 
-def run_scenarios(machine, module):
+def run_scenarios(machine, module, but=None):
     """Each public function of that job which takes no arguments and returns nothing, in one process."""
     functions = ast.parse((ROOT / "tests" / "jobs" / f"{module}.py").read_text()).body
     names = [
         each.name
         for each in functions
         if isinstance(each, ast.FunctionDef) and not each.args.args and not isinstance(each.body[-1], ast.Return)
+        if each.name != but
     ]
     failures = machine.run("scenarios:run", module, names).value
     if any(failures.values()):
@@ -53,6 +58,11 @@ def test_provided(machine):
 
 def test_absent(machine):
     run_scenarios(machine(), "flash_absent")
+
+
+@pytest.mark.thorough
+def test_absent_under_transformers_5(machine):
+    run_scenarios(machine(overlays=[overlay(*TRANSFORMERS_5)]), "flash_absent", but="diffusers_backends")
 
 
 def test_the_example_runs_on_packages_that_cannot_be_imported(machine):

@@ -119,7 +119,9 @@ def test_attributes_of_their_objects_occur_in_their_source():
     assert not missing, "\n".join(sorted(missing))
 
 
-def test_every_patch_goes_in(machine):
-    outcome = machine(gpu="rtx3060").run("production:import_every_patched_module")
-    assert outcome.value > 5
+def test_every_patch_goes_in_and_takes_any_arguments(machine):
+    outcome = machine(gpu="rtx3060").run("wrappers:patch_everything")
+    assert outcome.value["modules"] > 5
+    assert outcome.value["wrappers"] > 10
+    assert not outcome.value["restating a signature"]
     assert "guard-error" not in outcome.output

@@ -35,7 +35,7 @@ def audited(monkeypatch):
 
 @pytest.fixture(params=[True, False], ids=["", "no-rewrites"])
 def either_rewrites(request, monkeypatch):
-    from gpuguard._executor import settings
+    from gpuguard._core.policy import settings
 
     monkeypatch.setattr(settings, "rewrites", request.param)
 

@@ -113,6 +113,36 @@ def test_any_integer_goes_through_a_pointer_and_back(dtype):
     assert found.tolist() == [int(numbers[at % 2, at]) + (at - 32) * dtype.itemsize for at in range(64)]
 
 
+@pytest.mark.parametrize("dtype", [torch.int8, torch.float16, torch.float64], ids=str)
+def test_a_pointer_keeps_all_64_bits_beside_other_pointers_and_after_any_offset(dtype):
+    @triton.jit
+    def kernel(numbers, found, x, y, rounds):
+        program, at = tl.program_id(0), tl.arange(0, 16)
+        number, is_even, found = tl.load(numbers + at), at % 2 == 0, found + program * 80 + at
+        made, own = number.to(x.dtype), x + at
+        tl.store(found, tl.where(is_even, made, own).to(tl.int64))
+        tl.store(found + 16, tl.where(is_even, x + number, y - number).to(tl.int64))
+        tl.store(found + 32, (made + (at - 8)).to(tl.pointer_type(tl.int32)).to(tl.int64))
+        chosen = own
+        if program == 1:
+            chosen = made
+        tl.store(found + 48, chosen.to(tl.int64))
+        for _ in range(rounds):
+            own += number
+        tl.store(found + 64, own.to(tl.int64))
+
+    numbers = torch.randint(-(2**63), 2**63 - 1, (16,), generator=torch.Generator().manual_seed(0))
+    numbers[:6] = torch.tensor([2**63 - 1, -(2**63), 2**51, 2**52, -(2**51) - 1, 2**61 + 3])
+    x, y, found = torch.empty(16, dtype=dtype), torch.empty(1, dtype=dtype), torch.empty(2, 5, 16, dtype=torch.int64)
+    eager(kernel)[(2,)](numbers, found, x, y, 9)
+    at, size = torch.arange(16), dtype.itemsize
+    own, is_even, distance = x.data_ptr() + at * size, at % 2 == 0, numbers * size
+    for program, chosen in enumerate((own, numbers)):
+        either = torch.where(is_even, x.data_ptr() + distance, y.data_ptr() - distance)
+        expected = [torch.where(is_even, numbers, own), either, numbers + (at - 8) * size, chosen, own + 9 * distance]
+        assert found[program].tolist() == torch.stack(expected).tolist()
+
+
 def test_a_misaligned_pointer_is_an_error_only_where_it_is_used():
     @triton.jit
     def kernel(left, right, found, USE: tl.constexpr):

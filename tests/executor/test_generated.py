@@ -1,6 +1,6 @@
 import pytest
 
-from gpuguard._executor import settings
+from gpuguard._core.policy import settings
 from gpuguard._executor.runtime import tape
 
 from . import generator

@@ -8,7 +8,7 @@ import torch
 import triton
 
 from gpuguard import eager
-from gpuguard._executor import settings
+from gpuguard._core.policy import settings
 
 from .generator import Pointer, numpy_scope
 from .support import define

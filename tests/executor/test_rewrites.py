@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from benchmarks import executor_kernels as kernels
 from gpuguard import eager
-from gpuguard._executor import settings
+from gpuguard._core.policy import settings
 from gpuguard._executor.runtime import plans, tape
 
 from .support import RecordedOps, evaluate
@@ -144,13 +144,3 @@ def test_a_long_loop_keeps_few_constants(monkeypatch):
     assert_close(target, torch.full_like(target, 2))
     (plan,) = plans._cache.plans.values()
     assert plan.size < 100 * target.numel() * 8 / 4
-
-
-@pytest.mark.parametrize(("text", "expected"), [("", True), ('"Off" ', False), ("0", False), ("no", None)])
-def test_the_setting_is_read_as_people_type_it(text, expected, monkeypatch):
-    monkeypatch.setenv("GPUGUARD_EXECUTOR_REWRITES", text)
-    if expected is None:
-        with pytest.raises(ValueError, match="'no' is not one of on, 1, off, 0"):
-            settings._read("GPUGUARD_EXECUTOR_REWRITES")
-    else:
-        assert settings._read("GPUGUARD_EXECUTOR_REWRITES") is expected

@@ -2,12 +2,14 @@
 
 import copy
 import importlib.util
+import sys
 
 import pytest
 import torch
 import transformers
 
 import gpuguard  # noqa: F401
+from tests.jobs import flash_remote_code as remote_code
 from tests.jobs.attention_support import configured, refuses, reports
 
 MISSING = "attention-package-missing"
@@ -52,11 +54,63 @@ def packed_documents_stay_apart_and_the_soft_cap_holds():
     torch.testing.assert_close(got, torch.cat([eager(each).logits for each in documents], 1), rtol=1e-4, atol=1e-4)
 
 
-def a_model_that_imports_the_package_itself():
-    config = transformers.ModernBertConfig(**SIZES, pad_token_id=0, reference_compile=False)
+def a_model_whose_classes_are_built_on_the_package():
+    config = transformers.ModernBertConfig(**SIZES, pad_token_id=0, reference_compile=False, local_attention=4)
+    ids, mask = torch.randint(1, 64, (2, 8)), torch.tensor([[1] * 5 + [0] * 3, [1] * 8])
     with reports(MISSING, "fell-back"):
-        want, got = (model(torch.arange(8)[None])[0] for model in models(config, kind=transformers.AutoModel))
-    torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-4)
+        eager, flash = models(config, kind=transformers.AutoModel)
+    assert flash.config._attn_implementation == "flash_attention_2"
+    want, got = (model(ids, attention_mask=mask)[0][mask.bool()] for model in (eager, flash))
+    torch.testing.assert_close(got, want, rtol=1e-3, atol=1e-3)  # its flash path computes in bfloat16
+
+
+def a_model_with_an_attention_class_for_each_implementation():
+    config = transformers.GPTJConfig(vocab_size=64, n_embd=32, n_layer=2, n_head=2, rotary_dim=8, initializer_range=0.3)
+    ids, mask = torch.randint(1, 64, (2, 6)), torch.tensor([[0, 0, 1, 1, 1, 1], [1] * 6])
+    want, got = (model.half()(ids, attention_mask=mask).logits[mask.bool()] for model in models(config))
+    torch.testing.assert_close(got, want, rtol=2e-2, atol=2e-2)
+
+
+def remote_code_keeps_packed_documents_apart():
+    for opening in remote_code.SERVED:
+        model = remote_code.load(opening)
+        documents = torch.randn(9, 2, 8).split([4, 5])
+        with reports(MISSING, "fell-back"):
+            got = model(llama_on_flash())(torch.cat(documents), torch.tensor([0, 4, 9], dtype=torch.int32))
+        want = torch.cat([remote_code.attend(each) for each in documents])
+        torch.testing.assert_close(got, want, msg=opening)
+
+
+def remote_code_that_cannot_be_served_keeps_its_error():
+    for opening, reason in remote_code.REFUSED.items():
+        model = remote_code.load(opening)
+        attention = sys.modules[f"{model.__module__.partition('.')[0]}.attention"]
+        before = dict(vars(attention))
+        with reports(MISSING, "raised"), pytest.raises(ImportError, match="FlashAttention2") as caught:
+            model(llama_on_flash())
+        assert reason in "".join(caught.value.__notes__)
+        assert vars(attention) == before
+
+
+def a_model_with_attention_sinks_keeps_its_error():
+    config = transformers.GptOssConfig(**SIZES, num_key_value_heads=1, num_local_experts=4, head_dim=16)
+    with pytest.raises((ImportError, ValueError)):
+        models(config)
+
+
+def llama_on_flash():
+    config = llama()
+    config._attn_implementation = "flash_attention_2"
+    return config
+
+
+def the_paged_form_is_served_where_the_release_has_it():
+    if transformers.__version__.startswith("4."):
+        with reports(), pytest.raises(ValueError, match="not supported"):
+            models(llama(), "paged|flash_attention_2")
+    else:
+        ids = torch.randint(1, 64, (1, 6))
+        torch.testing.assert_close(*(model(ids).logits for model in models(llama(), "paged|flash_attention_2")))
 
 
 def diffusers_backends():

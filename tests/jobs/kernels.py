@@ -4,6 +4,7 @@ import gc
 import threading
 import weakref
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -115,8 +116,18 @@ def a_tuned_kernel_runs_once():
 
 def untimed_choices_are_not_saved():
     if "cache_results" in triton.autotune.__code__.co_varnames:
-        assert normalise(tuned_rows(cache_results=True))
+        kernel = tuned_rows(cache_results=True)
+        assert normalise(kernel)
         assert not list(Path(triton.knobs.cache.dir).rglob("*.autotune.json"))
+        tuner = kernel.fn  # a later measurement of the same tuner is saved
+
+        def measure():
+            tuner.configs_timings = dict.fromkeys(tuner.configs, (1.0, 1.0, 1.0))
+
+        with mock.patch("triton.runtime.autotuner.driver") as driver:  # the real one needs a C compiler
+            driver.active.get_current_target.return_value = triton.backends.compiler.GPUTarget("cuda", 86, 32)
+            tuner.check_disk_cache((41,), tuner.configs, measure)
+        assert list(Path(triton.knobs.cache.dir).rglob("*.autotune.json"))
 
 
 def hooks_run_once():

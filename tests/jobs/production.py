@@ -1,6 +1,5 @@
 """What a job that leaves the guard on must be able to count on."""
 
-import contextlib
 import copy
 import gc
 import hashlib
@@ -19,7 +18,6 @@ import triton.language as tl
 from torch import nn
 
 import gpuguard
-from gpuguard._integrations import INTEGRATIONS
 from tests.jobs import kernels
 
 PACKAGE = str(Path(gpuguard.__file__).parent)
@@ -76,16 +74,6 @@ def square(x, rounds, N: tl.constexpr):
     for k in range(rounds):
         total += tl.dot(tl.load(tile + k * N), tl.load(tile + k * N * 1024))
     tl.store(tile, total)
-
-
-def import_every_patched_module():
-    """Return how many this lane has. A patch whose name has moved raises."""
-    targets = {point.target for integration in INTEGRATIONS for point in integration.patch_points}
-    for target in sorted(targets):
-        if target.partition(".")[0] in ("torch", "triton", "xformers"):
-            with contextlib.suppress(ModuleNotFoundError):
-                importlib.import_module(target)
-    return len(targets & sys.modules.keys())
 
 
 def _fail(*args, **kwargs):

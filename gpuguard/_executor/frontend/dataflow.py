@@ -61,6 +61,14 @@ class Dataflow:
         deciding = self._behind_operands(DECIDING_OPERANDS)
         return any(op.name in READS and deciding.intersection(op.results) for op in self._ops)
 
+    def mark_pointers_read_as_integers(self) -> None:
+        """An offset into a buffer has 51 bits. That is enough for an access, but a cast shows all 64."""
+        read = self._behind_operands({"tt.ptr_to_int": slice(1)})
+        makers = [op for op in self._ops if op.name in ("tt.addptr", "tt.int_to_ptr") and op.results[0] in read]
+        if any(op.operand_types[-1].element == "i64" for op in makers):
+            for op in makers:
+                op.keeps_all_bits = True
+
     def depends_on_itself(self, name: str) -> bool:
         return name in self.behind(self._sources[name])
 

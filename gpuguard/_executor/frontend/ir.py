@@ -53,6 +53,7 @@ class Op:
     location: str = ""  # file:line
     # Filled in after parsing:
     function: Callable[..., torch.Tensor] | None = None  # what an elementwise op computes
+    keeps_all_bits: bool = False  # its pointer may be any 64-bit number, and is later read as one
     last_uses: list[str] = field(default_factory=list)  # the values that nothing after this op needs
 
     @property

@@ -58,7 +58,7 @@ def _stepping(argument: str, passed: str, ops: list[Op], free: list[str]) -> Ste
     if passed == argument:
         return Stepping(None)
     maker = next((op for op in ops if op.results == [passed]), None)
-    if maker and maker.name in ("tt.addptr", "arith.addi") and argument in maker.operands:
+    if maker and maker.name in ("tt.addptr", "arith.addi") and argument in maker.operands and not maker.keeps_all_bits:
         other = maker.operands[maker.operands[0] == argument]
         is_plain = maker.type.is_pointer == (maker.name == "tt.addptr") and maker.operand_types[1].element != "i1"
         if other in free and is_plain and (maker.name == "arith.addi" or maker.operands[0] == argument):

@@ -11,7 +11,6 @@ import torch
 
 from ..frontend.ir import Op
 from ..runtime import addresses, atomics
-from ..runtime.steps import ANY_REGION
 from ..runtime.tape import Dense
 from ..scalars import integers
 from ..scalars.constants import Function, uniform
@@ -40,7 +39,7 @@ _OPERATIONS: dict[int, Function] = {
 @rule("tt.atomic_rmw")
 def _update(frame: Frame, op: Op, pointer: Pointer, value: Value, mask: Value | None = None) -> Value:
     operation = _OPERATIONS[op.attributes["atomic_rmw_op"]]
-    is_by_address = any(buffer.region == ANY_REGION for buffer in pointer.buffers)
+    is_by_address = pointers.is_by_address(pointer)
     if operation is torch.add and op.results[0] in op.last_uses and not is_by_address:
         accumulate(frame, op, pointer, value, mask)
         return value  # which stands in for a result that nothing uses

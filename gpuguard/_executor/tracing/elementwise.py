@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from ..frontend.ir import FLOAT8, Op
-from ..runtime.steps import ANY_REGION
 from ..runtime.tape import Dense, Node, Tape
 from ..scalars.constants import Function, scalar, uniform
 from . import affine, dense, pointers
@@ -20,7 +19,6 @@ from .values import (
     BUFFER_SPACING,
     Affine,
     Box,
-    Buffer,
     Pointer,
     Split,
     Value,
@@ -148,6 +146,11 @@ def _range(frame: Frame, op: Op) -> Value:
 @rule("tt.addptr")
 def _advance(frame: Frame, op: Op, pointer: Pointer, offset: Value) -> Value:
     tape, wide = frame.tape, affine.extend(offset, torch.int64)
+    if op.keeps_all_bits:
+        size = op.type.dtype.itemsize
+        distance = affine.scaled(tape, dense.convert(tape, dense.densify(tape, offset), torch.int64), size)
+        address = affine.total(tape, pointers.address_of(tape, pointer, size), distance)
+        return pointers.at_address(tape, dense.densify(tape, address), op.type.dtype)
     if wide is None and isinstance(offset, Affine) and _cannot_wrap_in_bounds(pointer, offset):
         wide = offset._replace(base=dense.convert(tape, offset.base, torch.int64))
     if wide is None:
@@ -176,6 +179,8 @@ def _reinterpret(tape: Tape, op: Op, pointer: Pointer) -> Pointer:
     old, new = op.operand_types[0].dtype.itemsize, op.type.dtype.itemsize
     if old == new:
         return pointer
+    if pointers.is_by_address(pointer):
+        return pointers.at_address(tape, pointers.address_of(tape, pointer, old), op.type.dtype)
     count = len(pointer.buffers)
     offset = pointers.in_elements(tape, pointers.in_bytes(tape, pointer, old), new)
     starts = [uniform(index * BUFFER_SPACING, torch.int64, len(op.type.shape)) for index in range(count)]
@@ -184,27 +189,11 @@ def _reinterpret(tape: Tape, op: Op, pointer: Pointer) -> Pointer:
 
 @rule("tt.ptr_to_int")
 def _address(frame: Frame, op: Op, pointer: Pointer) -> Value:
-    tape, rank = frame.tape, len(op.type.shape)
-
-    def start(buffer: Buffer) -> Dense:
-        if buffer.region == ANY_REGION:
-            return uniform(0, torch.int64, rank)
-        shape = (1,) * (rank + 1)
-        return tape.apply(_address_of, [buffer.source], shape, tape.options.device, shape=shape, dtype=torch.int64)
-
-    starts = [start(buffer) for buffer in pointer.buffers]
-    offset = pointers.in_bytes(tape, pointer, op.operand_types[0].dtype.itemsize)
-    return affine.total(tape, offset, pointers.per_buffer(tape, pointer, starts))
-
-
-def _address_of(argument: Tensor, shape: tuple[int, ...], device: torch.device) -> Tensor:
-    return torch.full(shape, argument.untyped_storage().data_ptr(), device=device)
+    return pointers.address_of(frame.tape, pointer, op.operand_types[0].dtype.itemsize)
 
 
 @rule("tt.int_to_ptr")
 def _pointer_at(frame: Frame, op: Op, address: Value) -> Value:
-    """Its offsets count from address 0. Which tensor it leads into is found at each access, as the tape runs."""
-    tape = frame.tape
-    everything = Buffer("an address", tape.inputs[-1], torch.int8, BUFFER_SPACING // 2, ANY_REGION)
-    offset = address if isinstance(address, Affine) else dense.densify(tape, address)
-    return Pointer((everything,), pointers.in_elements(tape, offset, op.type.dtype.itemsize))
+    if op.keeps_all_bits or not isinstance(address, Affine):
+        address = dense.densify(frame.tape, address)
+    return pointers.at_address(frame.tape, address, op.type.dtype)

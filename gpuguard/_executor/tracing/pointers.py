@@ -11,8 +11,9 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
+from ..runtime.steps import ANY_REGION
 from ..runtime.tape import Dense, Tape
-from ..scalars.constants import wrap
+from ..scalars.constants import uniform, wrap
 from . import dense
 from .values import BUFFER_SPACING, Affine, Buffer, Pointer, Value, as_affine, collapsed, make_affine
 
@@ -76,9 +77,38 @@ def _unrotated(offset: Tensor, bits: Tensor) -> Tensor:
     return aligned + ((offset - (aligned >> bits)) >> (63 - bits) >> 1 & ((1 << bits) - 1))
 
 
+def is_by_address(pointer: Pointer) -> bool:
+    return pointer.buffers[0].region == ANY_REGION
+
+
+def at_address(tape: Tape, address: Dense | Affine, element: torch.dtype) -> Pointer:
+    """Its offsets count from address 0. Which tensor it leads into is found at each access, as the tape runs."""
+    everything = Buffer("an address", tape.inputs[-1], element, BUFFER_SPACING // 2, ANY_REGION)
+    return Pointer((everything,), in_elements(tape, address, element.itemsize))
+
+
+def address_of(tape: Tape, pointer: Pointer, size: int) -> Dense | Affine:
+    shape = (1,) * len(as_affine(pointer.offset).base.shape)
+
+    def start(buffer: Buffer) -> Dense:
+        if buffer.region == ANY_REGION:
+            return uniform(0, torch.int64, len(shape) - 1)
+        return tape.apply(_start_of, [buffer.source], shape, tape.options.device, shape=shape, dtype=torch.int64)
+
+    starts = per_buffer(tape, pointer, [start(buffer) for buffer in pointer.buffers])
+    return _moved(tape, in_bytes(tape, pointer, size), starts)
+
+
+def _start_of(argument: Tensor, shape: tuple[int, ...], device: torch.device) -> Tensor:
+    return torch.full(shape, argument.untyped_storage().data_ptr(), device=device)
+
+
 def unify(tape: Tape, values: Sequence[Value]) -> tuple[tuple[Buffer, ...], list[Dense | Affine]]:
     """Express pointers as offsets among the same buffers."""
     pointers = [value for value in values if isinstance(value, Pointer)]
+    if by_address := next(filter(is_by_address, pointers), None):  # an address leaves no bits to choose a buffer with
+        size = by_address.buffers[0].dtype.itemsize
+        return by_address.buffers, [in_elements(tape, address_of(tape, pointer, size), size) for pointer in pointers]
     buffers = tuple(dict.fromkeys(buffer for pointer in pointers for buffer in pointer.buffers))
     starts = {buffer: index * BUFFER_SPACING for index, buffer in enumerate(buffers)}
     return buffers, [rebased(tape, pointer, [starts[buffer] for buffer in pointer.buffers]) for pointer in pointers]

@@ -50,7 +50,7 @@ def patch(ctranslate2: ModuleType, patches: Patches) -> None:
 
 
 def _loading_first(create: Callable[..., None], ctranslate2: ModuleType) -> Callable[..., None]:
-    def __init__(model: Any, *args: Any, **kwargs: Any) -> None:
+    def __init__(model: Any, /, *args: Any, **kwargs: Any) -> None:
         device = args[1] if len(args) > 1 else kwargs.get("device", "cpu")
         if device != "cpu" and policy.is_guarded(SITE):
             with contained(SITE, "loading CTranslate2's CUDA libraries"):

@@ -16,6 +16,7 @@ from typing import Any
 from gpuguard._core import policy
 from gpuguard._core.containment import contained
 from gpuguard._core.ladder import Fault, forced_fault
+from gpuguard._core.parameters import Parameter
 from gpuguard._core.patches import Patches
 
 from . import COMPANIONS, PROBING_LIBRARIES, SITE
@@ -39,11 +40,14 @@ def watch_probes(util: ModuleType, patches: Patches) -> None:
 def watch_lightnings_probes(imports: ModuleType, patches: Patches) -> None:
     """Lightning and torchmetrics go by a package's metadata, and ask find_spec only where it has none."""
 
-    def make(read_version: Callable[[str], str]) -> Callable[[str], str]:
-        def version(name: str) -> str:
-            if _is_hidden(name.replace("-", "_"), "lightning_utilities"):
+    def make(read_version: Callable[..., str]) -> Callable[..., str]:
+        distribution = Parameter(read_version, "distribution_name", 0)
+
+        def version(*args: Any, **kwargs: Any) -> str:
+            name = distribution.value(args, kwargs)
+            if isinstance(name, str) and _is_hidden(name.replace("-", "_"), "lightning_utilities"):
                 raise imports.PackageNotFoundError(name)
-            return read_version(name)
+            return read_version(*args, **kwargs)
 
         return version
 
@@ -75,8 +79,8 @@ def _is_hidden(name: str, asker: str) -> bool:
 
 
 def _hiding(find: Callable[..., ModuleSpec | None]) -> Callable[..., ModuleSpec | None]:
-    def find_spec(name: str, *args: Any, **kwargs: Any) -> ModuleSpec | None:
-        spec = find(name, *args, **kwargs)
+    def find_spec(*args: Any, **kwargs: Any) -> ModuleSpec | None:
+        spec, name = find(*args, **kwargs), args[0] if args else kwargs.get("name", ".")
         if spec is None or "." in name or name in _NEVER_HIDDEN or name in sys.stdlib_module_names:
             return spec
         with contained(SITE, f"probing for {name}"):

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from gpuguard._core.containment import contained
+from gpuguard._core.parameters import Parameter
 from gpuguard._core.patches import Patches
 
 from . import SITE
@@ -30,31 +31,36 @@ def patch_extension_loader(machinery: ModuleType, patches: Patches) -> None:
 
 
 def _guard_cdll(load: Callable[..., None]) -> Callable[..., None]:
+    library, flags = Parameter(load, "name", 1), Parameter(load, "mode", 2)
+
     @functools.wraps(load)
-    def __init__(library: Any, name: Any, *args: Any, **kwargs: Any) -> None:
+    def __init__(*args: Any, **kwargs: Any) -> None:
         try:
-            return load(library, name, *args, **kwargs)
+            return load(*args, **kwargs)
         except OSError as error:
             asker = str(sys._getframe(1).f_globals.get("__name__"))
-            mode = args[0] if args else kwargs.get("mode", 0)
+            name, mode = library.value(args, kwargs), flags.value(args, kwargs) or 0
             # torch answers this error by loading its wheels itself.
             if asker == "torch" or mode & getattr(os, "RTLD_NOLOAD", 0) or not _may_be_cuda(error, name):
                 raise
-            _load_with_wheels(error, str(name), lambda: load(library, name, *args, **kwargs))
+            _load_with_wheels(error, str(name), lambda: load(*args, **kwargs))
 
     return __init__
 
 
-def _guard_create_module(create: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+def _guard_create_module(create: Callable[..., Any]) -> Callable[..., Any]:
+    module_spec = Parameter(create, "spec", 1)
+
     @functools.wraps(create)
-    def create_module(loader: Any, spec: Any) -> Any:
+    def create_module(*args: Any, **kwargs: Any) -> Any:
         try:
-            return create(loader, spec)
+            return create(*args, **kwargs)
         except ImportError as error:
+            spec = module_spec.value(args, kwargs)
             # The loader sets `path`. Without it the module's own code has run, and must not run twice.
             if error.path != spec.origin or not _may_be_cuda(error, spec.name):
                 raise
-            return _load_with_wheels(error, spec.name, lambda: create(loader, spec))
+            return _load_with_wheels(error, spec.name, lambda: create(*args, **kwargs))
 
     return create_module
 

@@ -13,7 +13,9 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from gpuguard._core import policy
+from gpuguard._core.containment import contained
 from gpuguard._core.errors import PrecheckFailed
+from gpuguard._core.parameters import Parameter
 from gpuguard._core.patches import Patches
 from gpuguard._core.record import Diagnosis
 from gpuguard._machine.host import has_long_paths
@@ -51,33 +53,30 @@ def patch_folder(module: ModuleType, patches: Patches) -> None:
                     patches.set(importer, name, guarded)
 
 
-def _guard_folder(cache_dir: Any) -> Callable[[], str]:
-    def diagnose_error_folder(error: Exception) -> Diagnosis | None:
+def _guard_folder(cache_dir: Any) -> Callable[..., str]:
+    def diagnose(error: Exception) -> Diagnosis | None:
         if isinstance(error, (KeyError, ImportError)):  # the user has no name
             return cache_faults.found(cache_faults.UNUSABLE, None, error)
         return diagnose_error(error)
 
-    def ask() -> str:
-        # Early releases remember their first answer.
-        path: str = getattr(cache_dir, "__wrapped__", cache_dir)() if cache.private else cache_dir()
-        return path
+    afresh = getattr(cache_dir, "__wrapped__", cache_dir)  # early releases remember their first answer
 
     @functools.wraps(cache_dir)
-    def guarded() -> str:
-        return cache.run_with_repairs(ask, diagnose_error_folder)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        return cache.run_with_repairs(lambda: (afresh if cache.private else cache_dir)(*args, **kwargs), diagnose)
 
     if hasattr(cache_dir, "cache_clear"):
         guarded.cache_clear = cache_dir.cache_clear  # type: ignore[attr-defined]
     return guarded
 
 
-def _name_the_user(default_cache_dir: Callable[[], str]) -> Callable[[], str]:
+def _name_the_user(default_cache_dir: Callable[..., str]) -> Callable[..., str]:
     """This runs on import, also in each worker and whatever the variable says, so a private folder would not do."""
 
     @functools.wraps(default_cache_dir)
-    def guarded() -> str:
+    def guarded(*args: Any, **kwargs: Any) -> str:
         try:
-            return default_cache_dir()
+            return default_cache_dir(*args, **kwargs)
         except (KeyError, ImportError, OSError) as error:
             if getattr(error, "errno", None) or not policy.is_guarded("compile"):
                 raise
@@ -85,7 +84,7 @@ def _name_the_user(default_cache_dir: Callable[[], str]) -> Callable[[], str]:
             fault = cache.fault(cache_faults.found(cache_faults.UNUSABLE, None, error), error)
             fault.record_repair(f"repaired by calling the user {name}; the compiled code runs", error)
         os.environ["LNAME"] = name  # of the variables that getpass reads, the one that nothing else does
-        return default_cache_dir()
+        return default_cache_dir(*args, **kwargs)
 
     return guarded
 
@@ -98,36 +97,39 @@ def patch_files(codecache: ModuleType, patches: Patches) -> None:
         patches.wrap(codecache.CacheBase, name, _guard_timings)
 
 
-def _replace_old_file(write_atomic: Callable[..., None]) -> Callable[..., None]:
+def _replace_old_file(write_atomic: Callable[..., Any]) -> Callable[..., Any]:
     """Up to 2.6 torch renames the new file over the old one, which Windows refuses however long we wait."""
 
     @functools.wraps(write_atomic)
-    def guarded(*args: Any, **kwargs: Any) -> None:
+    def guarded(*args: Any, **kwargs: Any) -> Any:
         try:
-            write_atomic(*args, **kwargs)
+            return write_atomic(*args, **kwargs)
         except FileExistsError as error:
             if error.filename2 is None or not policy.is_guarded("compile"):
                 raise
             fault = cache.fault(cache_faults.found(cache_faults.RACE, error.filename2, error.strerror), error)
             fault.record_repair("repaired by replacing the file, as torch does on Linux", error)
-            os.replace(error.filename, error.filename2)
+            return os.replace(error.filename, error.filename2)
 
     return guarded
 
 
 def _guard_write(codecache: ModuleType, write: Callable[..., tuple[str, str]]) -> Callable[..., tuple[str, str]]:
+    content, extension = Parameter(write, "content", 0), Parameter(write, "extension", 1)
+    folder = Parameter(write, "specified_dir", 4)
+
     @functools.wraps(write)
-    def guarded(content: Any, extension: str, *args: Any, **kwargs: Any) -> tuple[str, str]:
+    def guarded(*args: Any, **kwargs: Any) -> tuple[str, str]:
         # With a folder or key of the caller's, the file is no cache entry, or is not named after its content.
-        if len(args) > 2 or kwargs.get("specified_dir") or kwargs.get("key") or not policy.is_guarded("compile"):
-            return write(content, extension, *args, **kwargs)
+        if folder.value(args, kwargs) or kwargs.get("key") or len(args) > 5 or not policy.is_guarded("compile"):
+            return write(*args, **kwargs)
 
         def write_and_check() -> tuple[str, str]:
-            _foresee(codecache.cache_dir(), is_built=extension.endswith("cpp"))
-            key, path = write(content, extension, *args, **kwargs)
-            if isinstance(content, str):
-                cache_entries.check_source(path, content)
-            return key, path
+            _foresee(codecache.cache_dir(), is_built=str(extension.value(args, kwargs)).endswith("cpp"))
+            written = write(*args, **kwargs)
+            if isinstance(source := content.value(args, kwargs), str):
+                cache_entries.check_source(written[1], source)
+            return written
 
         return run_with_repairs(write_and_check)
 
@@ -151,15 +153,15 @@ def _guard_timings(access: Callable[..., Any]) -> Callable[..., Any]:
     """max-autotune keeps all its timings in one JSON file."""
 
     @functools.wraps(access)
-    def guarded(self: Any, *args: Any) -> Any:
+    def guarded(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         def attempt() -> Any:
             if cache.is_private:
                 self.get_local_cache_path.cache_clear()
                 self.local_cache_path = self.get_local_cache_path()  # where early releases keep it
             try:
-                return access(self, *args)
+                return access(self, *args, **kwargs)
             except (ValueError, KeyError) as error:
-                if args or not policy.is_guarded("compile"):
+                if access.__name__ != "get_local_cache" or not policy.is_guarded("compile"):
                     raise
                 raise cache_faults.damaged(self.get_local_cache_path(), error) from None
 
@@ -168,11 +170,20 @@ def _guard_timings(access: Callable[..., Any]) -> Callable[..., Any]:
     return guarded
 
 
+def _local_entry(autotune_cache: Any) -> tuple[Any, str] | None:
+    """The store and the path of a kernel's best configuration."""
+    with contained("compile", "finding a kernel's best configuration"):
+        if autotune_cache.local_cache:
+            store, path = autotune_cache.local_cache
+            return store, os.fspath(path)
+    return None
+
+
 def patch_best_configs(autotune_cache: ModuleType, patches: Patches) -> None:
     def guard(access: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(access)
-        def guarded(self: Any, *args: Any, **kwargs: Any) -> Any:
-            if not self.local_cache or not policy.is_guarded("compile"):
+        def guarded(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if not (_local_entry(self) and policy.is_guarded("compile")):
                 return access(self, *args, **kwargs)
 
             def attempt() -> Any:
@@ -198,9 +209,9 @@ def patch_bundles(bundler: ModuleType, patches: Patches) -> None:
 
     @functools.wraps(read_and_emit)
     def guarded(*args: Any, **kwargs: Any) -> Any:
-        def diagnose_error_triton(error: Exception) -> Diagnosis | None:
+        def diagnose(error: Exception) -> Diagnosis | None:
             return cache_faults.diagnose_error(error, os.environ.get(caches.triton.variable) or folder())
 
-        return caches.triton.run_with_repairs(lambda: read_and_emit(*args, **kwargs), diagnose_error_triton)
+        return caches.triton.run_with_repairs(lambda: read_and_emit(*args, **kwargs), diagnose)
 
     patches.set(bundler.TritonBundler, "read_and_emit", staticmethod(guarded))

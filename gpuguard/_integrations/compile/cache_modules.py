@@ -21,6 +21,7 @@ from gpuguard._core import policy
 from gpuguard._core.containment import contained
 from gpuguard._core.errors import PrecheckFailed
 from gpuguard._core.ladder import Fault
+from gpuguard._core.parameters import Parameter
 from gpuguard._core.patches import Patches
 from gpuguard._core.record import Diagnosis
 from gpuguard._diagnosis.runtime import find_cause
@@ -52,8 +53,9 @@ def patch_graphs(output_code: ModuleType, patches: Patches) -> None:
 
     def guard(revive: Callable[..., str]) -> Callable[..., str]:
         @functools.wraps(revive)
-        def after_deserialization(self: Any, *args: Any, **kwargs: Any) -> str:
-            _check_module_file(self.cache_key, self.source_code)
+        def after_deserialization(self: Any, /, *args: Any, **kwargs: Any) -> str:
+            with contained("compile", "checking a graph's file"):
+                _check_module_file(self.cache_key, self.source_code)
             return revive(self, *args, **kwargs)
 
         return after_deserialization
@@ -66,13 +68,16 @@ def patch_workers(async_compile: ModuleType, patches: Patches) -> None:
     """A kernel's file that is cut off at a line's end still compiles, to a kernel that stores nothing."""
 
     def guard(compile_kernel: Callable[..., Any]) -> Callable[..., Any]:
+        source_code = Parameter(compile_kernel, "source_code", 2)
+
         @functools.wraps(compile_kernel)
-        def triton(self: Any, kernel_name: str, source_code: str, *args: Any, **kwargs: Any) -> Any:
-            codecache = sys.modules["torch._inductor.codecache"]
-            _check_module_file(codecache.get_hash(source_code.strip()), source_code)
-            if _workers_need_the_guard.is_set():
-                send_guard_to_workers(async_compile, patches)
-            return compile_kernel(self, kernel_name, source_code, *args, **kwargs)
+        def triton(*args: Any, **kwargs: Any) -> Any:
+            with contained("compile", "checking a kernel's file"):
+                source = source_code.value(args, kwargs)
+                _check_module_file(sys.modules["torch._inductor.codecache"].get_hash(source.strip()), source)
+                if _workers_need_the_guard.is_set():
+                    send_guard_to_workers(async_compile, patches)
+            return compile_kernel(*args, **kwargs)
 
         return triton
 
@@ -80,14 +85,14 @@ def patch_workers(async_compile: ModuleType, patches: Patches) -> None:
 
 
 def patch_kernels(heuristics: ModuleType, patches: Patches) -> None:
-    def guard(load_kernel: Callable[..., None]) -> Callable[..., None]:
+    def guard(load_kernel: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(load_kernel)
-        def precompile(self: Any, *args: Any, **kwargs: Any) -> None:
+        def precompile(self: Any, /, *args: Any, **kwargs: Any) -> Any:
             if _is_loading.get() and policy.is_guarded("triton"):
                 with contained("triton", "checking a kernel's cubin"):
                     for result in getattr(self, "compile_results", ()) if self.device_props.type == "cuda" else ():
                         _check_cubin(result.kernel)
-            load_kernel(self, *args, **kwargs)
+            return load_kernel(self, *args, **kwargs)
 
         return precompile
 
@@ -114,15 +119,16 @@ def _check_module_file(key: str, source: str) -> None:
 
 def _guard_library(method: Any) -> Any:
     load = method.__func__
+    library = Parameter(load, "path", isinstance(method, classmethod))  # early releases have a static method
 
     @functools.wraps(load)
-    def _load_library(*args: Any) -> Any:  # (cls, path, key), or in early releases (path)
+    def _load_library(*args: Any, **kwargs: Any) -> Any:
         if not (_is_loading.get() and policy.is_guarded("compile")):
-            return load(*args)
-        path = next(arg for arg in args if isinstance(arg, str))
+            return load(*args, **kwargs)
+        path = library.value(args, kwargs)
         cache_entries.check_file(path)
         try:
-            return load(*args)
+            return load(*args, **kwargs)
         except (ImportError, OSError) as error:
             if diagnosis := cache_faults.diagnose_text(error, path):
                 raise PrecheckFailed(diagnosis) from error
@@ -137,9 +143,9 @@ def _guard_module(codecache: ModuleType, method: Any) -> Any:
     load = method.__func__
 
     @functools.wraps(load)
-    def load_by_key_path(cls: type, *args: Any, **kwargs: Any) -> Any:
+    def load_by_key_path(*args: Any, **kwargs: Any) -> Any:
         if _is_loading.get() or not policy.is_guarded("compile"):  # a kernel's module, inside the graph's
-            return load(cls, *args, **kwargs)
+            return load(*args, **kwargs)
         is_first = True
 
         def attempt() -> Any:
@@ -147,7 +153,7 @@ def _guard_module(codecache: ModuleType, method: Any) -> Any:
             if not is_first:
                 _forget_kernels(codecache)
             is_first = False
-            return _load_here_if_workers_fail(lambda: load(cls, *args, **kwargs), codecache)
+            return _load_here_if_workers_fail(lambda: load(*args, **kwargs), codecache)
 
         token = _is_loading.set(True)
         try:
@@ -155,7 +161,7 @@ def _guard_module(codecache: ModuleType, method: Any) -> Any:
         finally:
             _is_loading.reset(token)
 
-    return classmethod(load_by_key_path)
+    return type(method)(load_by_key_path)
 
 
 def _diagnose_error_load(error: Exception) -> Diagnosis | None:

@@ -18,6 +18,7 @@ from gpuguard._core import policy, tracing
 from gpuguard._core.containment import contained
 from gpuguard._core.errors import detached
 from gpuguard._core.ladder import Fault, Step, forced_fault
+from gpuguard._core.parameters import Parameter
 from gpuguard._core.patches import Patches
 from gpuguard._core.policy import Scope
 from gpuguard._core.record import Diagnosis
@@ -49,11 +50,14 @@ def patch_forward(torch: ModuleType, patches: Patches) -> None:
 
 def patch_backward(compile_fx: ModuleType, patches: Patches) -> None:
     def guard(compile_graph: Callable[..., Any]) -> Callable[..., Any]:
+        inner = Parameter(compile_graph, "inner_compile", 2)
+
         @functools.wraps(compile_graph)
         def guarded(*args: Any, **kwargs: Any) -> Any:
             # compile_fx recurses with `inner_compile` set. Add ours only when the caller gave none.
-            if (region := _region.get()) and len(args) <= 2 and "inner_compile" not in kwargs:
-                kwargs["inner_compile"] = _guard_backward(compile_fx.compile_fx_inner, region)
+            if (region := _region.get()) and inner.value(args, kwargs) is None:
+                with contained("compile", "guarding the backward pass"):
+                    kwargs["inner_compile"] = _guard_backward(compile_fx.compile_fx_inner, region)
             return compile_graph(*args, **kwargs)
 
         return guarded
@@ -65,10 +69,12 @@ def _guard_entry(compile: Callable[..., Any]) -> Callable[..., Any]:
     """An unsupported platform or a mismatched Triton fails in `torch.compile()` itself."""
 
     @functools.wraps(compile)
-    def guarded(model: Any = None, **options: Any) -> Any:
+    def guarded(*args: Any, **kwargs: Any) -> Any:
         try:
-            return compile(model, **options)
+            return compile(*args, **kwargs)
         except Exception as error:
+            options = dict(kwargs)
+            model = args[0] if args else options.pop("model", None)
             uncompiled = Step("fallback", UNCOMPILED, lambda: _uncompiled(model, functools.partial(guarded, **options)))
             with policy.entered(tracing.scope_of(model)):
                 return recover(error, "compile", "torch.compile()", uncompiled, diagnose=_diagnose)
@@ -85,19 +91,23 @@ def _uncompiled(model: Any, decorator: Callable[..., Any]) -> Any:
 
 
 def _guard_forward(compile_graph: Callable[..., Any]) -> Callable[..., Any]:
+    module, inputs = Parameter(compile_graph, "model_", 1), Parameter(compile_graph, "inputs_", 2)
+
     @functools.wraps(compile_graph)
-    def __call__(backend: Any, module: Any, inputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+    def __call__(backend: Any, /, *args: Any, **kwargs: Any) -> Any:
         graph = None
         with contained("compile", "copying a graph"):
             region = _Region(f"torch.compile of {tracing.traced_function()}", tracing.traced_scope())
             with policy.entered(region.scope):
-                graph = _ForwardGraph(module, inputs, region) if policy.is_guarded("compile") else None
+                if policy.is_guarded("compile"):
+                    call = (backend, *args), kwargs
+                    graph = _ForwardGraph(module.value(*call), inputs.value(*call), region)
         if graph is None:
-            return compile_graph(backend, module, inputs, *args, **kwargs)
+            return compile_graph(backend, *args, **kwargs)
         token = _region.set(graph.region)
         try:
             with policy.entered(graph.region.scope):
-                return graph.build(backend, lambda backend: compile_graph(backend, module, inputs, *args, **kwargs))
+                return graph.build(backend, lambda backend: compile_graph(backend, *args, **kwargs))
         finally:
             _region.reset(token)
 
@@ -153,18 +163,19 @@ class _ForwardGraph:
 
 def _guard_backward(compile_graph: Callable[..., Any], region: _Region) -> Callable[..., Any]:
     @functools.wraps(compile_graph)
-    def guarded(module: Any, inputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+    def guarded(*args: Any, **kwargs: Any) -> Any:
         snapshot = None
         if kwargs.get("is_backward"):
             with contained("compile", "copying a backward graph"):
                 from . import eager_graph
 
+                module, inputs = args[:2]
                 snapshot = eager_graph.Snapshot(module)
         if snapshot is None:
-            return compile_graph(module, inputs, *args, **kwargs)
+            return compile_graph(*args, **kwargs)
         with policy.entered(region.scope):
             try:
-                return compile_graph(module, inputs, *args, **kwargs)
+                return compile_graph(*args, **kwargs)
             except Exception as error:
                 diagnosis = _diagnose(error) if policy.is_guarded("compile") else None
                 if diagnosis is None:

@@ -25,39 +25,40 @@ _ROTARY = (
 )
 
 
-def provide(patches: Patches) -> None:
-    modules: dict[str, Fill] = {
-        "flash_attn": _fill_package,
-        FLASH_2: _fill_interface,
-        "flash_attn.bert_padding": _taking("padding", _PADDING),
-        "flash_attn.layers": vars,
-        "flash_attn.layers.rotary": _taking("rotary", _ROTARY),
-        "flash_attn.ops": vars,
-        "flash_attn.ops.triton": vars,
-        "flash_attn.ops.triton.rotary": _taking("rotary", ("apply_rotary",)),
-    }
-    Provider(modules, {"flash-attn": VERSION}).install(patches)
-    _Flash3Provider({FLASH_3[0]: _fill_interface}, {}).install(patches)
-
-
-def _fill_package(package: ModuleType) -> None:
-    vars(package)["__version__"] = VERSION
-    interface = importlib.import_module(FLASH_2)
-    vars(package).update({name: value for name, value in vars(interface).items() if name.startswith("flash_attn_")})
-
-
-def _fill_interface(module: ModuleType) -> None:
-    from .stand_ins import fill_interface
-
-    fill_interface(module)
-
-
 def _taking(source: str, names: Sequence[str]) -> Fill:
     def fill(module: ModuleType) -> None:
         ours = importlib.import_module(f"{__package__}.{source}")
         vars(module).update({name: getattr(ours, name) for name in names})
 
     return fill
+
+
+HELPERS: dict[str, Fill] = {
+    "flash_attn.bert_padding": _taking("padding", _PADDING),
+    "flash_attn.layers": vars,
+    "flash_attn.layers.rotary": _taking("rotary", _ROTARY),
+    "flash_attn.ops": vars,
+    "flash_attn.ops.triton": vars,
+    "flash_attn.ops.triton.rotary": _taking("rotary", ("apply_rotary",)),
+}
+
+
+def provide(patches: Patches) -> None:
+    modules: dict[str, Fill] = {"flash_attn": fill_package, FLASH_2: _fill_interface, **HELPERS}
+    Provider(modules, {"flash-attn": VERSION}).install(patches)
+    _Flash3Provider({FLASH_3[0]: _fill_interface}, {}).install(patches)
+
+
+def fill_package(package: ModuleType, interface: ModuleType | None = None) -> None:
+    vars(package)["__version__"] = VERSION
+    functions = vars(interface or importlib.import_module(FLASH_2))
+    vars(package).update({name: value for name, value in functions.items() if name.startswith("flash_attn_")})
+
+
+def _fill_interface(module: ModuleType) -> None:
+    from .stand_ins import fill_interface
+
+    fill_interface(module)
 
 
 class _Flash3Provider(Provider):

@@ -15,12 +15,14 @@ from typing import Any, TypeVar
 
 from gpuguard._core import policy
 from gpuguard._core.errors import PrecheckFailed
+from gpuguard._core.parameters import Parameter
 from gpuguard._core.patches import Patches
 from gpuguard._core.record import Diagnosis
 from gpuguard._toolchain import cache_entries, cache_faults
 from gpuguard._toolchain.caches import triton as cache
 
 _T = TypeVar("_T")
+_Group = dict[str, str]  # a kernel's files, by name
 _REOPEN = "_gpuguard_reopen"  # only on the managers that we look after: not those for dumps and overrides
 _SHORT_NAME = 40
 
@@ -57,7 +59,8 @@ def _run_with_repairs(manager: Any, step: Callable[[], _T]) -> _T:
     def attempt() -> _T:
         if cache.is_private and (root := _root(manager)) != str(cache.private):
             _former_folders.update([root] if root else [])
-            getattr(manager, _REOPEN)(manager)
+            initialise, args, kwargs = getattr(manager, _REOPEN)
+            initialise(manager, *args, **kwargs)
         return step()
 
     return cache.run_with_repairs(attempt, lambda error: cache_faults.diagnose_error(error, _root(manager)))
@@ -68,10 +71,12 @@ def _is_ours(manager: Any) -> bool:
 
 
 def _guard_opening(initialise: Callable[..., None]) -> Callable[..., None]:
+    other_uses = Parameter(initialise, "override", 2), Parameter(initialise, "dump", 3)
+
     @functools.wraps(initialise)
-    def __init__(self: Any, key: str, override: bool = False, dump: bool = False) -> None:
-        if override or dump:
-            return initialise(self, key, override=override, dump=dump)
+    def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
+        if any(use.value((self, *args), kwargs) for use in other_uses):
+            return initialise(self, *args, **kwargs)
 
         def diagnose(error: Exception) -> Diagnosis | None:
             if isinstance(error, RuntimeError):  # there is no home folder, or the variable is empty
@@ -79,8 +84,8 @@ def _guard_opening(initialise: Callable[..., None]) -> Callable[..., None]:
             _former_folders.update(filter(None, [_root(self)]))
             return cache_faults.diagnose_error(error, _root(self))
 
-        cache.run_with_repairs(lambda: initialise(self, key), diagnose)
-        return setattr(self, _REOPEN, functools.partial(initialise, key=key))
+        cache.run_with_repairs(lambda: initialise(self, *args, **kwargs), diagnose)
+        return setattr(self, _REOPEN, (initialise, args, kwargs))
 
     return __init__
 
@@ -93,30 +98,37 @@ def short_name(name: str) -> str:
     return name[: _SHORT_NAME - len(ending)] + ending
 
 
-def _find_short_names(make_path: Callable[[Any, str], str]) -> Callable[[Any, str], str]:
+def _find_short_names(make_path: Callable[..., str]) -> Callable[..., str]:
+    name = Parameter(make_path, "filename", 1)
+
     @functools.wraps(make_path)
-    def _make_path(self: Any, filename: str) -> str:
-        if len(filename) > _SHORT_NAME and os.path.exists(shortened := make_path(self, short_name(filename))):
-            return shortened
-        return make_path(self, filename)
+    def _make_path(*args: Any, **kwargs: Any) -> str:
+        if len(filename := name.value(args, kwargs) or "") > _SHORT_NAME:
+            shortened: str = name.call_with(make_path, args, kwargs, short_name(filename))
+            if os.path.exists(shortened):
+                return shortened
+        return make_path(*args, **kwargs)
 
     return _make_path
 
 
 def _guard_put(put: Callable[..., str]) -> Callable[..., str]:
+    name = Parameter(put, "filename", 2)
+
     @functools.wraps(put)
-    def guarded(self: Any, data: Any, filename: str, *args: Any, **kwargs: Any) -> str:
-        def write() -> str:
+    def guarded(*args: Any, **kwargs: Any) -> str:
+        def write() -> Any:
+            filename = name.value(args, kwargs)
             try:
-                return put(self, data, filename, *args, **kwargs)
+                return put(*args, **kwargs)
             except OSError as error:
                 if not cache_faults.is_too_long(error) or short_name(filename) == filename:
                     raise
                 fault = cache.fault(cache_faults.found(cache_faults.TOO_LONG, error.filename, error.strerror), error)
                 fault.record_repair("repaired by shortening the names of cache files; the compiled kernel runs", error)
-            return put(self, data, short_name(filename), *args, **kwargs)
+            return name.call_with(put, args, kwargs, short_name(filename))
 
-        return _run_with_repairs(self, write) if _is_ours(self) else put(self, data, filename, *args, **kwargs)
+        return _run_with_repairs(args[0], write) if _is_ours(args[0]) else put(*args, **kwargs)
 
     return guarded
 
@@ -129,26 +141,12 @@ def _previous_managers(manager: Any) -> list[Any]:
     return managers
 
 
-def _guard_get_file(get_file: Callable[[Any, str], str | None]) -> Callable[[Any, str], str | None]:
-    def find(manager: Any, filename: str) -> str | None:
-        if path := get_file(manager, filename):
-            cache_entries.check_file(path)
-        return path
-
-    def find_anywhere(manager: Any, filename: str) -> str | None:
-        if path := find(manager, filename):
-            return path
-        for former in _previous_managers(manager):
-            with contextlib.suppress(OSError, PrecheckFailed):
-                if (path := find(former, filename)) and path not in rejected_modules:
-                    return path
-        return None
-
+def _guard_get_file(get_file: Callable[..., str | None]) -> Callable[..., str | None]:
     @functools.wraps(get_file)
-    def guarded(self: Any, filename: str) -> str | None:
+    def guarded(self: Any, /, *args: Any, **kwargs: Any) -> str | None:
         if not _is_ours(self):
-            return get_file(self, filename)
-        path = _run_with_repairs(self, lambda: find_anywhere(self, filename))
+            return get_file(self, *args, **kwargs)
+        path = _run_with_repairs(self, lambda: _find_file(self, lambda manager: get_file(manager, *args, **kwargs)))
         if path and (served := served_modules.get()) is not None:
             served.append(path)
         return path
@@ -156,41 +154,61 @@ def _guard_get_file(get_file: Callable[[Any, str], str | None]) -> Callable[[Any
     return guarded
 
 
-def _guard_get_group(get_group: Callable[..., dict[str, str] | None]) -> Callable[..., dict[str, str] | None]:
-    def find(manager: Any, filename: str) -> dict[str, str] | None:
-        index = manager._make_path(f"__grp__{filename}")
-        try:
-            files = get_group(manager, filename)
-            cache_entries.check_kernel(files or {})
-        except (ValueError, AttributeError, TypeError) as error:  # the index is not JSON, or is of another shape
-            raise cache_faults.damaged(index, error) from None
-        except PrecheckFailed as error:
-            if not cache_faults.is_inside(index, cache.private):
-                raise
-            raise cache_faults.damaged(index, error.diagnosis.evidence["problem"]) from None  # forget the whole entry
-        return files
+def _find_file(manager: Any, look_in: Callable[[Any], str | None]) -> str | None:
+    if path := look_in(manager):
+        cache_entries.check_file(path)
+        return path
+    for former in _previous_managers(manager):
+        with contextlib.suppress(OSError, PrecheckFailed):
+            if (path := look_in(former)) and path not in rejected_modules:
+                cache_entries.check_file(path)
+                return path
+    return None
 
-    def adopt(manager: Any, filename: str) -> dict[str, str] | None:
-        """Copied, since Inductor looks for a kernel's files in the cache that is in use."""
-        for former in _previous_managers(manager):
-            try:
-                files = find(former, filename) or {}
-                contents = {name: Path(path).read_bytes() for name, path in files.items()}
-            except (OSError, PrecheckFailed):
-                continue
-            if filename in contents:
-                copies = {name: manager.put(content, name) for name, content in contents.items()}
-                manager.put_group(filename, copies)
-                return copies
-        return None
+
+def _guard_get_group(get_group: Callable[..., _Group | None]) -> Callable[..., _Group | None]:
+    name = Parameter(get_group, "filename", 1)
 
     @functools.wraps(get_group)
-    def guarded(self: Any, filename: str) -> dict[str, str] | None:
+    def guarded(self: Any, /, *args: Any, **kwargs: Any) -> _Group | None:
         if not _is_ours(self):
-            return get_group(self, filename)
-        return _run_with_repairs(self, lambda: find(self, filename)) or adopt(self, filename)
+            return get_group(self, *args, **kwargs)
+        filename = name.value((self, *args), kwargs)
+
+        def find(manager: Any) -> _Group | None:
+            return _checked_group(manager, filename, lambda: get_group(manager, *args, **kwargs))
+
+        return _run_with_repairs(self, lambda: find(self)) or _adopt_group(self, filename, find)
 
     return guarded
+
+
+def _checked_group(manager: Any, filename: str, read: Callable[[], _Group | None]) -> _Group | None:
+    index = manager._make_path(f"__grp__{filename}")
+    try:
+        files = read()
+        cache_entries.check_kernel(files or {})
+    except (ValueError, AttributeError, TypeError) as error:  # the index is not JSON, or is of another shape
+        raise cache_faults.damaged(index, error) from None
+    except PrecheckFailed as error:
+        if not cache_faults.is_inside(index, cache.private):
+            raise
+        raise cache_faults.damaged(index, error.diagnosis.evidence["problem"]) from None  # forget the whole entry
+    return files
+
+
+def _adopt_group(manager: Any, filename: str, find: Callable[[Any], _Group | None]) -> _Group | None:
+    """A former cache's entry is copied, since Inductor looks for a kernel's files in the cache that is in use."""
+    for former in _previous_managers(manager):
+        try:
+            contents = {name: Path(path).read_bytes() for name, path in (find(former) or {}).items()}
+        except (OSError, PrecheckFailed):
+            continue
+        if filename in contents:
+            copies = {name: manager.put(content, name) for name, content in contents.items()}
+            manager.put_group(filename, copies)
+            return copies
+    return None
 
 
 def _guard_reading(initialise: Callable[..., None]) -> Callable[..., None]:
@@ -203,7 +221,7 @@ def _guard_reading(initialise: Callable[..., None]) -> Callable[..., None]:
         return diagnosis if diagnosis and diagnosis.code == cache_faults.RACE else None
 
     @functools.wraps(initialise)
-    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+    def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
         cache.run_with_repairs(lambda: initialise(self, *args, **kwargs), diagnose, can_move=False)
 
     return __init__

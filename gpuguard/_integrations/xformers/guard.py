@@ -61,10 +61,13 @@ def _skip_inner_guards(fmha: ModuleType, patches: Patches) -> None:
 def _guard(fmha: ModuleType, layer: Layer, original: Callable[..., Any]) -> Callable[..., Any]:
     parameters = LAYERS[layer][1]
     inputs_at, op_at = parameters.index("inp"), parameters.index("op")
+    known = frozenset({*parameters, "_skip_op_checks"})
     switches, is_deterministic = vars(fmha.dispatch), torch._C._get_deterministic_algorithms
 
     @skip_frame
     def guarded(*args: Any, **kwargs: Any) -> Any:
+        if len(args) > len(parameters) or (kwargs and [name for name in kwargs if name not in known]):
+            return original(*args, **kwargs)  # an argument of a later release, which no other way would honour
         if is_compiling():
             call = _by_name(layer, args, kwargs)
             # Dynamo forbids reading strides in a backward pass, whose operator was chosen with the forward one.

@@ -1,0 +1,89 @@
+"""The patches that really go in, and what they do with an argument that a later release adds."""
+
+import contextlib
+import functools
+import importlib
+import inspect
+import sys
+from pathlib import Path
+
+import gpuguard
+from gpuguard._core.patches import Patches
+from gpuguard._integrations import INTEGRATIONS
+
+PACKAGE = str(Path(gpuguard.__file__).parent)
+FIXED_BY_PYTHON = ("__getattr__", "__setattr__")
+PENDING = ("/_integrations/device/", "/sdpa/", "/host_build.py", "/triton/compiler.py", "/inductor_kernels.py")
+
+
+def takes_any_arguments(code):
+    """`*args, **kwargs`, after at most a positional-only `self`."""
+    is_open = code.co_flags & inspect.CO_VARARGS and code.co_flags & inspect.CO_VARKEYWORDS
+    return is_open and code.co_argcount == code.co_posonlyargcount <= 1 and not code.co_kwonlyargcount
+
+
+def our_layers(function):
+    """A wrapper may itself be wrapped, as by `untraced`."""
+    function = getattr(function, "__func__", function)
+    while inspect.isfunction(function) and function.__code__.co_filename.startswith(PACKAGE):
+        yield function.__code__
+        function = getattr(function, "__wrapped__", None)
+
+
+def patch_everything():
+    """A patch whose name has moved raises."""
+    wrappers, set_attribute = set(), Patches.set
+
+    def recording(patches, owner, name, replacement):
+        if callable(getattr(owner, name, None)) and name not in FIXED_BY_PYTHON:
+            wrappers.update(our_layers(replacement))
+        set_attribute(patches, owner, name, replacement)
+
+    gpuguard.uninstall()
+    Patches.set = recording
+    gpuguard.install()
+    targets = {point.target for integration in INTEGRATIONS for point in integration.patch_points}
+    for target in sorted(targets):
+        if target.partition(".")[0] in ("torch", "triton", "xformers", "transformers", "diffusers"):
+            with contextlib.suppress(ModuleNotFoundError):
+                importlib.import_module(target.removesuffix(".*"))
+    with gpuguard.guard():
+        pass
+    restating = [f"{code.co_filename}:{code.co_firstlineno}" for code in wrappers if not takes_any_arguments(code)]
+    return {
+        "modules": len(targets & sys.modules.keys()),
+        "wrappers": len(wrappers),
+        "restating a signature": sorted(each for each in restating if not any(map(each.__contains__, PENDING))),
+    }
+
+
+def with_a_new_keyword_everywhere():
+    """Each wrapped function gains a keyword, which each of its callers passes. Return who got it, and who did not."""
+    received, lost, wrap = set(), set(), Patches.wrap
+
+    def wrap_newer_release(patches, owner, name, make):
+        def between_caller_and_function(original):
+            function = getattr(original, "__func__", original)
+            kind = type(original) if isinstance(original, classmethod | staticmethod) else lambda plain: plain
+
+            @functools.wraps(function)
+            def newer(*args, added_later=False, **kwargs):
+                (received if added_later else lost).add(function.__qualname__)
+                return function(*args, **kwargs)
+
+            ours = make(kind(newer))
+            guarded = getattr(ours, "__func__", ours)
+            if any(part in code.co_filename for code in our_layers(guarded) for part in PENDING):
+                return make(original)
+            return kind(functools.wraps(function)(lambda *args, **kwargs: guarded(*args, added_later=True, **kwargs)))
+
+        wrap(patches, owner, name, make if name in FIXED_BY_PYTHON else between_caller_and_function)
+
+    gpuguard.uninstall()
+    Patches.wrap = wrap_newer_release
+    gpuguard.install()
+    from tests.jobs.production import healthy_calls
+
+    for call in healthy_calls().values():
+        call()
+    return sorted(received), sorted(lost)
