@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from .architectures import Target, covers
 from .toolkits import Release, driver_runs_cubins, load_table
 
 INDEX = "https://download.pytorch.org/whl"
+_RECENT = 8  # a variant that none of so many releases had is not expected back
 
 MismatchCode = Literal["cpu-only-torch", "driver-too-old", "torch-lacks-gpu-arch"]
 
@@ -83,6 +85,32 @@ def release_of(version: str) -> TorchRelease | None:
     """The row of a version such as 2.8.0+cpu; for a patch that the table lacks, the last of its series."""
     series = [release for release in releases() if Release.parse(release.torch) == Release.parse(version)]
     return next((r for r in series if r.torch == version.partition("+")[0]), series[-1] if series else None)
+
+
+def is_beyond_table(version: str) -> bool:
+    return Release.parse(version) > Release.parse(releases()[-1].torch)
+
+
+def release_near(version: str) -> TorchRelease | None:
+    """Also for a release that the table lacks, which is taken to be like the last before it. None: no release."""
+    public = version.partition("+")[0]
+    row = releases()[-1] if is_beyond_table(version) else release_of(version)
+    if row is None or not re.fullmatch(r"\d+\.\d+\.\d+", public):
+        return None
+    return replace(
+        row, torch=public, python=(row.python[0], Release(3, 99)) if is_beyond_table(version) else row.python
+    )
+
+
+def unlisted_builds(version: str | None, platform: str) -> list[Build]:
+    """The builds that a release may have, if the table lacks it: its series', or beyond that each variant's last."""
+    release = release_near(version) if version else None
+    if release is None or release in releases():
+        return []
+    series, is_beyond = Release.parse(release.torch), is_beyond_table(release.torch)
+    like = (each for each in published(platform) if is_beyond or Release.parse(each.release.torch) == series)
+    recent = {each.variant: each for each in like if not is_beyond or each.release in releases()[-_RECENT:]}
+    return [replace(build, release=release) for build in recent.values()]
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,23 +12,29 @@ from .toolkits import Release, driver_runs_cubins, first_toolkit, load_table
 from .wheels import xformers_operators
 
 
+class Gravity(enum.Enum):
+    TORCH = "torch's own kernels fail"
+    PACKAGE = "a package does not work"
+    REPAIRED = "the guard repairs it at full speed"
+    BY_HAND = "no choice of wheels bears on it"
+
+
 class Mismatch(NamedTuple):
     package: str
     text: str
+    gravity: Gravity = Gravity.PACKAGE
 
 
 def torch_mismatches(build: Build, arch: int) -> Iterator[Mismatch]:
     """For a build that has code for the card."""
+    texts = []
     if build.cuda < (first_toolkit(arch) or build.cuda):
-        yield Mismatch(
-            "torch", f"CUDA {build.cuda} does not know sm_{arch}, so kernels compiled at run time will fail."
-        )
+        texts.append(f"CUDA {build.cuda} does not know sm_{arch}, so kernels compiled at run time will fail.")
     if reason := why_cutlass_unsupported(build.targets, arch):
-        yield Mismatch("torch", f"torch's memory-efficient attention {reason}.")
+        texts.append(f"torch's memory-efficient attention {reason}.")
     if arch < FIRST_FLASH and Release.parse(build.release.torch) < CHECKS_DTYPE_FROM:
-        yield Mismatch(
-            "torch", f"torch {build.release.torch} sends bfloat16 attention to a kernel that sm_{arch} lacks."
-        )
+        texts.append(f"torch {build.release.torch} sends bfloat16 attention to a kernel that sm_{arch} lacks.")
+    return (Mismatch("torch", text, Gravity.TORCH) for text in texts)
 
 
 def triton_mismatches(version: str, arch: int, driver: Release | None, platform: str) -> Iterator[Mismatch]:
@@ -40,12 +47,16 @@ def triton_mismatches(version: str, arch: int, driver: Release | None, platform:
         first_newer, newer = row.get("newer", (0, row["cuda"]))
         ptxas = Release.parse(newer if arch >= first_newer else row["cuda"])
     if ptxas < (first_toolkit(arch) or ptxas):
-        yield Mismatch("triton", f"The ptxas of Triton {version} (CUDA {ptxas}) does not know sm_{arch}.")
+        yield Mismatch(
+            "triton", f"The ptxas of Triton {version} (CUDA {ptxas}) does not know sm_{arch}.", Gravity.REPAIRED
+        )
     elif driver and not driver_runs_cubins(driver, ptxas):
-        yield Mismatch("triton", f"The driver cannot load what the ptxas of Triton {version} (CUDA {ptxas}) writes.")
+        text = f"The driver cannot load what the ptxas of Triton {version} (CUDA {ptxas}) writes."
+        yield Mismatch("triton", text, Gravity.REPAIRED)
 
 
 def xformers_mismatches(version: str, arch: int) -> Iterator[Mismatch]:
     for operator in xformers_operators(version):
         if reason := why_operator_unsupported(operator, (), arch):
-            yield Mismatch("xformers", f"xformers {version} chooses the operator {operator}, which {reason}.")
+            text = f"xformers {version} chooses the operator {operator}, which {reason}; gpuguard takes another."
+            yield Mismatch("xformers", text, Gravity.REPAIRED)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from packaging.version import InvalidVersion, Version
 
 from gpuguard._core.fixes import Install
 
-from .builds import INDEX, TorchRelease, release_of
+from .builds import INDEX, TorchRelease, is_beyond_table, release_near
 from .companions import fitting_release
 from .toolkits import Release, load_table
 
@@ -26,6 +26,7 @@ class Wheel:
     variant: str = ""  # the folder of PyTorch's index that has it, such as "cu128"
     is_tagged: bool = False  # there its version ends in +variant
     is_plain: bool = True  # the default index's wheel of this version serves
+    is_reinstall: bool = False  # this version is installed, as another build or damaged
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}{f'+{self.variant}' if self.is_tagged else ''}"
@@ -45,9 +46,10 @@ class Wheel:
     def install_alone(self) -> Install:
         """Companions pin torch, and without --no-deps would fetch another: on Windows, a CPU build."""
         if self.name.startswith("triton"):  # it asks for no torch
-            return Install((self.requirement,))
+            return Install((self.requirement,), reinstall=self.is_reinstall)
         # The builds of xformers share one version, so pip would take the installed one for the wanted one.
-        return Install((self.requirement,), self.index, no_deps=True, reinstall=self.name == "xformers")
+        is_forced = self.is_reinstall or self.name == "xformers"
+        return Install((self.requirement,), self.index, no_deps=True, reinstall=is_forced)
 
 
 def triton_windows_requirement(series: str) -> str:
@@ -58,12 +60,29 @@ def triton_windows_requirement(series: str) -> str:
 def wheel_for(name: str, torch: str, platform: str) -> Wheel | None:
     """The wheel that fits a torch such as "2.8.0+cu128". None: the table has none, or the torch is no release."""
     public, _, variant = torch.partition("+")
-    release = release_of(public)
-    if name not in _RULES or not release or release.torch != public:
+    release = release_near(public)
+    if name not in _RULES or not release or (name.startswith("triton") and is_beyond_table(public)):
         return None
     if not re.fullmatch(r"(cu\d+|cpu|rocm[\d.]+|xpu)?", variant):
         return None
     return _RULES[name](release, variant or release.plain_variant(platform), platform)
+
+
+def wheel_choices(name: str, torch: str, platform: str) -> Iterator[tuple[Wheel, ...]]:
+    """The ways to have this companion beside that torch, the best first: its wheel, and any that must come with it."""
+    wheel = wheel_for(name, torch, platform)
+    if wheel is None:
+        if name in ("torchao", "torchcodec", "bitsandbytes") and (version := fitting_release(name, torch)):
+            yield (Wheel(name, version),)  # beside a nightly or a vendor's torch
+        return
+    yield (wheel,)
+    if wheel.is_plain or platform != "linux" or not wheel.variant.startswith("cu"):
+        return
+    runtime = _xformers_row(wheel.version).get("plain_runtime") if name == "xformers" else None
+    if runtime and not wheel.variant.startswith(("cu11", f"cu{XFORMERS_PLAIN_CUDA}")):
+        yield Wheel(name, wheel.version), Wheel(f"nvidia-cuda-runtime-cu{XFORMERS_PLAIN_CUDA}", runtime)
+    elif is_beyond_table(torch) and wheel.is_tagged:
+        yield (Wheel(name, wheel.version),)
 
 
 def companion_install(name: str, torch: str, platform: str = "linux") -> Install | None:

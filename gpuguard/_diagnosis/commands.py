@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from gpuguard._core.fixes import Fix, Install, Manual, Note, OneOf, Run, SetVariable, Step, Steps, Uninstall
-from gpuguard._machine.packages import installed_version
-from gpuguard._machine.programs import on_path
-from gpuguard._machine.python_origin import PythonOrigin, is_made_by_uv, read_python_origin
+from gpuguard._core.fixes import Fix, Manual, Note, OneOf, PackageChange, Run, SetVariable, Step, Steps
+from gpuguard._machine.manager import Manager, read_manager
+from gpuguard._machine.python_origin import PythonOrigin, read_python_origin
+
+from .managers import in_managers_words
 
 Dialect = Literal["posix", "cmd", "powershell"]
 Advice = Sequence[Step | str]  # a string is a step by hand
@@ -21,6 +23,7 @@ Advice = Sequence[Step | str]  # a string is a step by hand
 _PLAIN_ON_WINDOWS = re.compile(r"[\w+=:./\\-]+")
 _POWERSHELL_QUOTES = re.compile("['\u2018-\u201b]")
 _EXPANDED_BY_CMD = re.compile("[%!]")
+_NEW_ENVIRONMENT = "gpu-env"
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Shell:
 
     dialect: Dialect
     python: str = "python"
-    uses_uv: bool = False
+    manager: Manager = field(default_factory=Manager)
     origin: PythonOrigin = field(default_factory=PythonOrigin)
 
     @property
@@ -43,12 +46,22 @@ class Shell:
 
     def lines(self, steps: Steps) -> Iterator[tuple[str, bool]]:
         """Each line of a fix, and whether it is a command."""
+        for is_change, run in itertools.groupby(steps, lambda step: isinstance(step, PackageChange)):
+            group = list(run)
+            changes = [step for step in group if isinstance(step, PackageChange)]
+            yield from self._lines(list(in_managers_words(changes, self.manager)) if is_change else group)
+
+    def _lines(self, steps: Steps) -> Iterator[tuple[str, bool]]:
+        if self.manager.kind == "external" and any(isinstance(s, Run) and s.arguments[0] == "pip" for s in steps):
+            yield "This Python is externally managed. Lay an environment over it, and start the job there:", False
+            yield self.command(self.python, "-m", "venv", "--system-site-packages", _NEW_ENVIRONMENT), True
+            python = rf"{_NEW_ENVIRONMENT}\Scripts\python.exe" if self.is_windows else f"{_NEW_ENVIRONMENT}/bin/python"
+            yield from replace(self, python=python, manager=Manager()).lines(steps)
+            return
         for step in steps:
             match step:
                 case Manual(text) | Note(text):
                     yield text, False
-                case Install() | Uninstall():
-                    yield self.pip(*step.arguments), True
                 case SetVariable(name, value):
                     yield self.set_variable(name, value), True
                 case Run((program, *arguments)):
@@ -77,10 +90,12 @@ class Shell:
         return f"& {line}" if self.dialect == "powershell" and line.startswith("'") else line
 
     def pip(self, action: str, *arguments: str) -> str:
-        if not self.uses_uv:
+        kind = self.manager.kind
+        if kind != "uv" and (self.manager.has_pip or kind == "pip"):
             return self.command(self.python, "-m", "pip", action, *arguments)
         kept = (argument for argument in arguments if argument not in ("-y", "--yes"))  # uv never asks
-        return self.command("uv", "pip", action, "--python", self.python, *kept)
+        uv = ("pixi", "exec", "uv") if kind == "pixi" else ("uv",)
+        return self.command(*uv, "pip", action, "--python", self.python, *kept)
 
     def set_variable(self, name: str, value: str | None) -> str:
         if value is None:  # on Windows an empty value removes the variable
@@ -104,10 +119,4 @@ def this_shell() -> Shell:
     dialect: Dialect = "posix"
     if sys.platform == "win32":
         dialect = "cmd" if "PROMPT" in os.environ else "powershell"  # only cmd exports its prompt
-    return Shell(dialect, sys.executable or "python", _is_managed_by_uv(), read_python_origin())
-
-
-def _is_managed_by_uv() -> bool:
-    if installed_version("pip"):  # even looking for its module makes setuptools drop its distutils
-        return False
-    return is_made_by_uv() or bool(on_path("uv"))
+    return Shell(dialect, sys.executable or "python", read_manager(), read_python_origin())

@@ -13,6 +13,7 @@ from gpuguard._core.record import Severity
 from gpuguard._core.state import delaying_forks
 from gpuguard._diagnosis.checks.findings import OUTCOMES, Doctor, Feature, Finding, Outcome
 from gpuguard._diagnosis.checks.machine_info import MachineInfo, read_machine
+from gpuguard._diagnosis.checks.one_plan import under_one_plan
 from gpuguard._integrations import INTEGRATIONS
 
 _REMEDIES: dict[Outcome, policy.Remedy] = {"repaired": "repair", "falls back": "fallback"}
@@ -57,7 +58,11 @@ def find_faults(machine: MachineInfo) -> list[Finding]:
                         findings.append(finding)
             except Exception as error:
                 findings.append(Finding(log_own_bug(error, "doctor", check.__name__), {feature: "unknown"}))
-    return sorted(findings, key=lambda finding: get_args(Severity).index(finding.diagnosis.severity))
+    findings.sort(key=lambda finding: get_args(Severity).index(finding.diagnosis.severity))
+    with contained("doctor", "planning the fixes"):
+        diagnoses = under_one_plan([finding.diagnosis for finding in findings], machine.shell)
+        return [replace(each, diagnosis=new) for each, new in zip(findings, diagnoses, strict=True)]
+    return findings
 
 
 def predict_outcomes(

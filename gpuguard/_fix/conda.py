@@ -15,19 +15,16 @@ from gpuguard._compat.builds import Build, published, release_of
 from gpuguard._compat.install import InstallConstraints
 from gpuguard._compat.toolkits import Release, first_toolkit, last_toolkit
 from gpuguard._compat.wheels import Wheel
+from gpuguard._machine.manager import conda_name
 from gpuguard._machine.programs import on_path
 
 from .commands import Command
 from .environment import CONDA, Package
-from .output import FixError
+from .output import CannotChange
 
 CPU_MARKERS = ("cpuonly", "pytorch-cpu")  # empty packages that hold pytorch to its CPU build
 _CUDA_IN_BUILD = re.compile(r"cu(?:da)?_?(1\d)\.?(\d)")  # cuda129_mkl_py311_..., py3.11_cuda12.4_cudnn9..., py311_cu124
 _PYTHON_IN_BUILD = re.compile(r"py(3)\.?(\d+)")
-
-
-def conda_name(name: str) -> str:
-    return "pytorch" if name == "torch" else name
 
 
 def installed_by_conda(name: str, packages: Sequence[Package]) -> bool:
@@ -52,9 +49,7 @@ class Conda:
         places = [*named, *beside, *map(on_path, ("conda", "mamba", "micromamba"))]
         program = next((place for place in places if place and place.is_absolute() and place.is_file()), None)
         if program is None:
-            raise FixError(
-                "conda installed torch, but no conda, mamba or micromamba is found. Activate the environment."
-            )
+            raise CannotChange("conda installed torch, but no conda, mamba or micromamba is found")
         listing = next(package.listing for package in packages if package.name == f"{CONDA}pytorch")
         url = json.loads(listing.read_bytes()).get("url")  # CHANNEL/linux-64/FILE
         return cls(program, prefix, url.rsplit("/", 2)[0] if url else None, python)
@@ -111,12 +106,11 @@ class Conda:
         answer, output = self._ask("install", "--dry-run", "--yes", *specifications)
         if not answer.get("success"):
             problem = answer.get("message") or "; ".join(answer.get("solver_problems", ())) or output
-            raise FixError(f"conda cannot install {' '.join(specifications)}: {problem.strip()[-600:]}")
+            raise CannotChange(f"conda cannot install {' '.join(specifications)}: {problem.strip()[-600:]}")
         actions = answer.get("actions", {})
         names = {each["name"] for kind in ("LINK", "UNLINK") for each in actions.get(kind, ())}
         if "python" in names:
-            command = " ".join(f'"{each}"' for each in specifications)
-            raise FixError(f"conda would replace the Python that runs this command. Run: conda install {command}")
+            raise CannotChange("conda would replace the Python that runs this command")
         return {CONDA + name for name in names}
 
     def remove_alone(self, names: Sequence[str]) -> Command:

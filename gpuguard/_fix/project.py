@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import sys
 from collections.abc import Collection, Iterator, MutableSequence, Sequence
@@ -14,11 +13,15 @@ from urllib.parse import unquote, urlsplit
 import tomlkit
 from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from tomlkit.exceptions import TOMLKitError
 
+from gpuguard._compat.toolkits import Release
+from gpuguard._machine.manager import uv_project_folder
+
 from .commands import Command
-from .output import FixError
+from .output import CannotChange, FixError
 from .sources import Download, Source
 
 _BOM = "\ufeff"
@@ -33,12 +36,7 @@ class Project:
     @classmethod
     def find(cls) -> Project | None:
         """The project whose environment this is."""
-        prefix, setting = Path(sys.prefix).resolve(), os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv"
-        for folder in (Path(sys.prefix).parent, Path.cwd(), *Path.cwd().parents):
-            is_project = (folder / "pyproject.toml").is_file() and (folder / "uv.lock").is_file()
-            if is_project and prefix in ((folder / setting).resolve(), (folder / ".venv").resolve()):
-                return cls(folder.resolve())
-        return None
+        return cls(folder) if (folder := uv_project_folder()) else None
 
     @property
     def lock_file(self) -> Path:
@@ -61,21 +59,24 @@ class Project:
         text = self.lock_file.read_text(encoding="utf-8")
         return set(re.findall(r'(?m)^name = "(.+)"\nversion = "(.+)"', text))
 
-    def edits(self, downloads: Sequence[Download], removals: Collection[str]) -> dict[Path, str]:
-        """The new text of each file that changes."""
+    def edits(
+        self, downloads: Sequence[Download], removals: Collection[str], first_python: Release | None = None
+    ) -> dict[Path, str]:
+        """The new text of each file that changes. A Python before `first_python` keeps what it had."""
         documents = {file: _parse(file) for file in self.files}
         root, *_ = documents.values()
+        pythons = _only_from(first_python, root)
         gone = set(removals) - {download.name for download in downloads}
         for requirements in (each for document in documents.values() for each in _requirement_lists(document)):
             _keep_off_this_system(requirements, gone)
         for download in downloads:
-            declaring = [each for each in documents.values() if _pin(each, download)]
+            declaring = [each for each in documents.values() if _pin(each, download, pythons)]
             if not declaring:  # a source, too, applies only to a direct dependency
-                _add_dependency(root, download)
+                _add_dependency(root, download, pythons)
             for document in declaring or [root]:
-                _set_source(document, download)
+                _set_source(document, download, pythons)
             if root not in declaring and download.source is None:
-                _set_source(root, download)
+                _set_source(root, download, pythons)
         texts = {file: _as_saved(file, tomlkit.dumps(document)) for file, document in documents.items()}
         return {file: text for file, text in texts.items() if text != file.read_bytes().decode()}
 
@@ -86,8 +87,14 @@ class Project:
             secrets = {"USERNAME": parts.username, "PASSWORD": parts.password}
             variables |= {f"UV_INDEX_{name}_{kind}": unquote(value) for kind, value in secrets.items() if value}
         # Without it, a mirror's 2.8.0+cpu would be locked for `==2.8.0`.
-        exact = [f"--upgrade-package={each.requirement}" for each in downloads if "===" in each.requirement]
+        exact = [f"--upgrade-package={self._as_declared(each)}" for each in downloads if "===" in each.requirement]
         return Command([str(uv), "lock", "--python", sys.executable, *exact], variables, self.folder)
+
+    def _as_declared(self, download: Download) -> str:
+        """With the marker of the project's own entry, since other systems and Pythons may keep another version."""
+        lists = (each for file in self.files for each in _requirement_lists(_parse(file)))
+        markers = (entry.marker for each in lists for _, entry in _entries(each, [download.name]))
+        return _line(download.requirement, "", next(markers, None))
 
     def check_lock(self, downloads: Sequence[Download]) -> None:
         locked = self.locked()
@@ -141,8 +148,22 @@ def _entries(requirements: MutableSequence[Any], names: Collection[str]) -> Iter
             yield position, entry
 
 
-def _here() -> str:
-    return f"sys_platform == '{sys.platform}'"
+def _only_from(first: Release | None, root: Any) -> str:
+    """The marker for the Pythons that have the new wheels. Empty: the project allows no other."""
+    try:
+        allowed = SpecifierSet(_table(root, "project").get("requires-python") or ">={}.{}".format(*sys.version_info))
+    except InvalidSpecifier:  # uv will say so
+        return ""
+    has_older = first and any(allowed.contains(f"3.{minor}.99") for minor in range(first.minor))
+    return f"python_version >= '{first}'" if has_older else ""
+
+
+def _both(marker: object, other: str) -> str:
+    return f"({marker}) and {other}" if marker and other else str(marker or other)
+
+
+def _here(pythons: str = "") -> str:
+    return " and ".join(filter(None, [f"sys_platform == '{sys.platform}'", pythons]))
 
 
 def _specifier(download: Download) -> str:
@@ -155,12 +176,15 @@ def _line(name: str, specifier: str, marker: object) -> str:
     return f"{name}{specifier}" + (f"; {marker}".replace('"', "'") if marker else "")
 
 
-def _pin(document: Any, download: Download) -> bool:
+def _pin(document: Any, download: Download, pythons: str) -> bool:
     is_declared = False
     for requirements in _requirement_lists(document):
         for position, entry in _entries(requirements, [download.name]):
             extras = f"[{','.join(sorted(entry.extras))}]" if entry.extras else ""
-            requirements[position] = _line(entry.name + extras, _specifier(download), entry.marker)
+            requirements[position] = _line(entry.name + extras, _specifier(download), _both(entry.marker, pythons))
+            if pythons:
+                entry.marker = Marker(_both(entry.marker, pythons.replace(">=", "<")))
+                requirements.append(str(entry).replace('"', "'"))
             is_declared = True
     return is_declared
 
@@ -170,19 +194,19 @@ def _keep_off_this_system(requirements: MutableSequence[Any], names: Collection[
         requirements[position] = _line(entry.name, str(entry.specifier), _elsewhere(entry.marker))
 
 
-def _elsewhere(marker: object) -> str:
+def _elsewhere(marker: object, pythons: str = "") -> str:
     elsewhere = _here().replace("==", "!=")
-    return f"({marker}) and {elsewhere}" if marker else elsewhere
+    return _both(marker, f"({elsewhere} or {pythons.replace('>=', '<')})" if pythons else elsewhere)
 
 
-def _add_dependency(root: Any, download: Download) -> None:
+def _add_dependency(root: Any, download: Download, pythons: str) -> None:
     table, key = (
         (root["project"], "dependencies") if "project" in root else (root.setdefault("dependency-groups", {}), "dev")
     )
-    table.setdefault(key, tomlkit.array()).append(_line(download.name, _specifier(download), _here()))
+    table.setdefault(key, tomlkit.array()).append(_line(download.name, _specifier(download), _here(pythons)))
 
 
-def _set_source(document: Any, download: Download) -> None:
+def _set_source(document: Any, download: Download, pythons: str) -> None:
     """This system takes the package from the new place, and every other system from where it did."""
     sources = _table(document, "tool", "uv", "sources")
     key = next((key for key in sources if canonicalize_name(key) == download.name), download.name)
@@ -190,14 +214,13 @@ def _set_source(document: Any, download: Download) -> None:
     entries = []
     for entry in old if isinstance(old, list) else [old]:
         if "extra" in entry or "group" in entry:
-            raise FixError(
-                f"This project picks its {download.name} by an extra or a group. Sync the one for this card."
-            )
+            raise CannotChange(f"this project picks its {download.name} by an extra or a group")
         systems = _systems_of(entry.get("marker"))
-        if systems - {sys.platform}:
-            entries.append({**entry, "marker": _elsewhere(entry.get("marker"))} if sys.platform in systems else entry)
+        if systems - {sys.platform} or pythons:
+            marker = _elsewhere(entry.get("marker"), pythons)
+            entries.append({**entry, "marker": marker} if sys.platform in systems else entry)
     if download.source:
-        entries.append({"index": _add_index(document, download.source), "marker": _here()})
+        entries.append({"index": _add_index(document, download.source), "marker": _here(pythons)})
     if entries and entries != old:
         array = tomlkit.array().multiline(True)
         for entry in entries:

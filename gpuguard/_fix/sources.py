@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from gpuguard._compat.builds import INDEX
 from gpuguard._compat.wheels import Wheel
 
-from .installers import Installer, Unreachable
+from .installers import Forbidden, Installer, Unreachable
 
 _VARIANT = re.compile(r"/(cu\d+|cpu|xpu|rocm[\d.]+)$")
 
@@ -49,6 +49,7 @@ class Sources:
     installer: Installer
     torch_index: str | None
     unreachable: dict[str, str] = field(default_factory=dict)  # the indexes that did not answer, and what was said
+    _forbidden: str = ""  # what PyTorch's index said, if it refused a page
     _answers: dict[tuple[str, str | None], bool] = field(default_factory=dict)
 
     def find_wheel(self, wheel: Wheel) -> Download | None:
@@ -105,8 +106,18 @@ class Sources:
                 is_listed = requirement == name or self._has(name, links)
                 self._answers[requirement, links] = is_listed and self.installer.has(requirement, links)
             except Unreachable as error:
-                self.unreachable[place] = str(error)
+                if links and isinstance(error, Forbidden):  # an object store's answer for a page that it lacks
+                    self._answers[requirement, links], self._forbidden = False, str(error)
+                else:
+                    self.unreachable[place] = str(error)
         return self._answers.get((requirement, links), False)
+
+    def troubles(self) -> list[str]:
+        """What may have kept a better wheel out of the plan."""
+        texts = [f"{place} did not answer: {why.rstrip('.')}." for place, why in self.unreachable.items()]
+        if self._forbidden and not any(links and has for (_, links), has in self._answers.items()):
+            texts.append(f"PyTorch's index refused every page that was asked for: {self._forbidden.rstrip('.')}.")
+        return texts + self.installer.ruled_out()
 
 
 def local_folder(url: str) -> Path:

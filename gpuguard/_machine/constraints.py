@@ -2,41 +2,36 @@
 
 from __future__ import annotations
 
-import contextlib
-import mmap
 import platform
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
-from gpuguard._compat.install import InstallConstraints, Pin
+from gpuguard._compat.install import Extension, InstallConstraints, Pin
 from gpuguard._compat.toolkits import Release
 from gpuguard._compat.wheels import STACK
 
+from .companion_files import PARTICULAR_ABOUT_TORCHAO, cuda_releases, has_ffmpeg, torchao_allowed
+from .dependents import linked_libraries, native_libraries
+from .elf import read_elf
 from .gpus import read_nvml
-from .inventory import Distribution, canonical, installed_distributions, read_text
+from .inventory import Distribution, canonical, installed_distributions
+from .native_code import TorchLibraries
+from .packages import package_folder
 from .torch_build import TorchBuild
 
-_REQUIREMENT = re.compile(r"(?m)^Requires-Dist: *([\w.-]+)(?:\[.*?\])? *\(?([^;()@\n]*)[^;\n]*;?(.*)")
-_BUILT_FOR = re.compile(r"\+.*(?:torch|pt)(\d)\.?(\d+)")  # 2.8.3+cu12torch2.8, 2.1.2+pt26cu124
-_TORCH_LIBRARY = b"c10.dll" if sys.platform == "win32" else b"libc10.so"
-_SILENT_EXTENSIONS = ("torch-", "sageatt", "apex")  # these do not say that they need torch
+_BUILT_FOR = re.compile(r"\+.*(?:torch|pt)(\d)\.?(\d+)(.*andhigher)?")  # 2.8.3+cu12torch2.8, 2.1.2+pt26cu124
+_ONE_RELEASE = re.compile(r"==(\d+\.\d+)[^,]*")
 
 
 def read_constraints(torch: TorchBuild | None, archs: Iterable[int]) -> InstallConstraints:
-    companions, pins, extensions = {}, [], {}
-    for name, distribution in installed_distributions().items():
-        if name == "torch" or name.startswith("~"):
-            continue
-        asked = list(_pins_of(distribution))
-        pins += [pin for pin in asked if pin.versions]
-        if name in STACK:
-            companions[name] = distribution.version
-        elif (asked or name.startswith(_SILENT_EXTENSIONS)) and _links_torch(distribution):
-            built_for = _BUILT_FOR.search(distribution.version)
-            extensions[name] = Release(int(built_for[1]), int(built_for[2])) if built_for else None
+    distributions = {name: each for name, each in installed_distributions().items() if name != "torch"}
+    companions = {name: each.version for name, each in distributions.items() if name in STACK}
+    pins = [pin for each in distributions.values() for pin in _pins_of(each)]
+    cudas = {name: cuda_releases(name, Path(distributions[name].site, name)) for name in companions}
     driver = read_nvml().driver
     return InstallConstraints(
         archs=tuple(archs),
@@ -47,38 +42,46 @@ def read_constraints(torch: TorchBuild | None, archs: Iterable[int]) -> InstallC
         torch_cuda=torch.cuda if torch else None,
         companions=companions,
         pins=tuple(pins),
-        extensions=extensions,
+        extensions=dict(_extensions(distributions, pins, torch)),
+        companion_cudas={name: found for name, found in cudas.items() if found is not None},
+        has_ffmpeg=not companions.keys() & {"torchaudio", "torchcodec"} or has_ffmpeg(),
     )
 
 
 def _pins_of(distribution: Distribution) -> Iterator[Pin]:
-    """Those that hold on this machine, without extras. One that cannot be read is passed over."""
-    headers = read_text(distribution.folder / "METADATA").partition("\n\n")[0]
-    for name, versions, marker in _REQUIREMENT.findall(headers):
-        if canonical(name) in STACK and "extra" not in marker:
-            with contextlib.suppress(ValueError, KeyError):
-                if not marker or _holds(marker):
-                    yield Pin(distribution.name, canonical(name), SpecifierSet(versions))
+    for requirement in distribution.requirements_here(lambda name: name in STACK):
+        if requirement.specifier:
+            yield Pin(distribution.name, canonical(requirement.name), requirement.specifier)
+    folder = Path(distribution.site, distribution.name)
+    if distribution.name in PARTICULAR_ABOUT_TORCHAO and (allowed := torchao_allowed(distribution.name, folder)):
+        yield Pin(distribution.name, "torchao", SpecifierSet(allowed))
 
 
-def _holds(marker: str) -> bool:
-    from packaging.markers import Marker  # slow to import, and seldom needed
-
-    return Marker(marker).evaluate()
-
-
-def _links_torch(distribution: Distribution) -> bool:
-    """On Linux a library names those that it needs at its start, or at its end once a tool has edited it."""
-    for path in distribution.files(".so", ".pyd"):
-        with (
-            contextlib.suppress(OSError, ValueError),
-            path.open("rb") as file,
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image,
-        ):
-            reach = len(image) if sys.platform == "win32" else 4 << 20
-            if image.find(_TORCH_LIBRARY, 0, reach) >= 0 or image.find(_TORCH_LIBRARY, -reach) >= 0:
-                return True
-    return False
+def _extensions(
+    distributions: Mapping[str, Distribution], pins: Sequence[Pin], torch: TorchBuild | None
+) -> Iterator[tuple[str, Extension]]:
+    folder = package_folder("torch") if torch else None
+    torch_libraries = TorchLibraries(folder) if folder else None
+    exact = [pin for pin in pins if pin.package == "torch" and _ONE_RELEASE.fullmatch(str(pin.versions))]
+    for name, distribution in distributions.items():
+        if name in STACK or not (libraries := tuple(linked_libraries(distribution))):
+            continue
+        # sgl-kernel names no torch, but the SGLang that pins it does.
+        users = (
+            pin for pin in exact if distributions[pin.owner].requirements().get(name) == f"=={distribution.version}"
+        )
+        pin = next((pin for pin in exact if pin.owner == name), None) or next(users, None)
+        tag = _BUILT_FOR.search(distribution.version)
+        built_for = Release(int(tag[1]), int(tag[2])) if tag and not tag[3] else None
+        built_for = Release.parse(str(pin.versions)[2:]) if pin else built_for
+        needed = " ".join(name for elf in filter(None, map(read_elf, libraries)) for name in elf.needed)
+        cudas = set(re.findall(r"libcudart\.so\.(\d+)", needed))
+        why = ""
+        if torch and torch_libraries and needed:
+            why = torch_libraries.why_unloadable(list(native_libraries(distribution)), torch, needs_all=False)
+        elif torch and built_for and built_for != Release.parse(torch.version):  # only Linux's symbols are read
+            why = f"it was built for torch {built_for}"
+        yield name, Extension(built_for, int(*cudas) if len(cudas) == 1 else None, pin, why, libraries)
 
 
 def this_platform() -> str:

@@ -53,11 +53,11 @@ class Elf:
         search_path = re.sub(r"\$\{?ORIGIN\}?", lambda _: str(path.parent), paths.get(_RUNPATH, paths.get(_RPATH, "")))
         self.folders = tuple(Path(entry) for entry in search_path.split(":") if entry)
 
-    def undefined(self) -> Iterator[str]:
+    def undefined(self, prefix: str = "") -> Iterator[str]:
         """The symbols without which it does not load."""
         for name, info, section in _SYMBOL.iter_unpack(self._bytes(self._symbols)):
-            if name and not section and info >> 4 != _WEAK:
-                yield self._string(name)
+            if name and not section and info >> 4 != _WEAK and (symbol := self._string(name)).startswith(prefix):
+                yield symbol
 
     def defines(self, symbol: str) -> bool:
         numbers = self._bucket(symbol) if self._hashes else range(self._symbols.size // _SYMBOL.size)

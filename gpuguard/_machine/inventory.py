@@ -5,11 +5,16 @@ importlib.metadata parses each one's whole README as an email, and its import al
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
 
 _SUFFIXES = (".dist-info", ".egg-info")
 
@@ -37,6 +42,19 @@ class Distribution(NamedTuple):
         parts = (re.match(r"([\w.-]+)(?:\[.*?\])? *\(?([^;()@]*)", line) for line in lines)
         return {canonical(part[1]): part[2].strip() for part in parts if part}
 
+    def requirements_here(self, is_wanted: Callable[[str], bool], extras: Sequence[str] = ()) -> list[Requirement]:
+        """Those of the wanted packages that hold on this machine. One that cannot be read is passed over."""
+        found = []
+        for line in self.requirement_lines():
+            if is_wanted(name_in(line)) and (extras or "extra" not in line.partition(";")[2]):
+                from packaging.requirements import Requirement  # slow to import
+
+                with contextlib.suppress(ValueError, KeyError):
+                    marker = (requirement := Requirement(line)).marker
+                    if not marker or any(marker.evaluate({"extra": extra}) for extra in ("", *extras)):
+                        found.append(requirement)
+        return found
+
     def files(self, *suffixes: str) -> list[Path]:
         ending = "|".join(map(re.escape, suffixes))
         record = read_text(self.folder / "RECORD")
@@ -52,6 +70,10 @@ class Distribution(NamedTuple):
 
 def canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def name_in(requirement: str) -> str:
+    return canonical(re.split(r"[^\w.-]", requirement, maxsplit=1)[0])
 
 
 def read_text(path: str | Path) -> str:

@@ -57,8 +57,9 @@ def test_triton_that_miscounts_the_ptx_version(machine):
 def test_triton_older_than_the_card(machine):
     status, diagnoses, outcomes = examine(machine(gpu="rtx5080", overlays=[overlay("triton==3.2.0")]))
     assert (status, outcomes) == (1, dict.fromkeys(("torch.compile", "triton", "xformers"), "repaired"))
-    assert diagnoses["triton-too-old-for-gpu"]["fix"].endswith("triton==3.4.0")
-    assert "xformers==0.0.33" in diagnoses["attention-kernel-wrong-arch"]["fix"]
+    # One plan answers both: the torch that xformers needs brings its own Triton.
+    assert diagnoses["triton-too-old-for-gpu"]["fix"] == diagnoses["attention-kernel-wrong-arch"]["fix"]
+    assert re.search(r"torch==2\.9\.1.*\n.*xformers==0\.0\.33", diagnoses["triton-too-old-for-gpu"]["fix"])
 
 
 @needs_simulator

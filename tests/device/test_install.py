@@ -11,13 +11,15 @@ from packaging.requirements import Requirement
 
 from gpuguard._compat.architectures import parse_targets
 from gpuguard._compat.builds import published, release_of, releases
-from gpuguard._compat.install import InstallConstraints, Pin, choose_build, plan_torch
+from gpuguard._compat.install import Extension, InstallConstraints, Pin, Request
+from gpuguard._compat.planner import best_plan, choose_build
 from gpuguard._compat.toolkits import Release, first_toolkit, last_toolkit
 from gpuguard._compat.wheels import STACK, companion_install
 from gpuguard._diagnosis.checks.torch_cuda import check_torch
-from gpuguard._diagnosis.checks.torch_fixes import companion_steps, install_steps
+from gpuguard._diagnosis.checks.torch_fixes import install_steps, planned
 from gpuguard._diagnosis.commands import Shell
 from gpuguard._machine.gpus import Driver
+from gpuguard._machine.manager import Manager
 from gpuguard._machine.packages import package_folder, required_versions
 from gpuguard._machine.torch_build import TorchBuild, read_build
 from tests.device.machines import CPU_TORCH, OLD_DRIVER, TORCH_2_6, TORCH_2_8, linux, windows
@@ -71,12 +73,11 @@ def pin(owner, requirement):
 
 
 def test_companions_follow_torch_to_the_nearest_stack_without_an_error():
-    installed = {"torchvision": "0.21.0", "torchaudio": "2.6.0", "xformers": "0.0.29.post3", "triton-windows": "3.2.0"}
+    installed = {"torchvision": "0.21.0", "xformers": "0.0.29.post3", "triton-windows": "3.2.0"}
     installed |= {"bitsandbytes": "0.44.1"}
     text = steps("2.6.0+cu124", 120, platform="windows", companions=installed, pins=(pin("xformers", "torch==2.6.0"),))
     assert text.splitlines() == [
-        f"python -m pip install torch==2.9.1+cu128 torchvision==0.24.1+cu128 torchaudio==2.9.1+cu128 {INDEX}/cu128",
-        "python -m pip install --no-deps torchcodec==0.9.1",
+        f"python -m pip install torch==2.9.1+cu128 torchvision==0.24.1+cu128 {INDEX}/cu128",
         "python -m pip install --no-deps bitsandbytes==0.48.2",
         "python -m pip install --no-deps --force-reinstall xformers==0.0.33.post2",
         "python -m pip install 'triton-windows>=3.5,<3.6'",
@@ -96,8 +97,12 @@ def test_other_packages_pins_are_kept_where_a_stack_allows_and_named_where_none_
 
 
 def test_a_compiled_extension_keeps_its_torch_or_is_named():
-    assert "torch==2.8.0+cu128" in steps("2.9.0+cpu", 89, extensions={"flash-attn": Release(2, 8)})
-    assert "flash-attn is compiled for another torch" in steps("2.6.0+cu124", 120, extensions={"flash-attn": None})
+    assert "torch==2.8.0+cu128" in steps(
+        "2.9.0+cpu", 89, extensions={"flash-attn": Extension(Release(2, 8), why_unloadable="a symbol")}
+    )
+    assert "flash-attn is compiled for another torch" in steps(
+        "2.6.0+cu124", 120, extensions={"flash-attn": Extension()}
+    )
 
 
 @pytest.mark.parametrize(
@@ -123,8 +128,8 @@ def test_one_companion_for_a_torch(name, torch, platform, arguments):
 
 def test_torch_changes_for_a_companion_only_where_none_works_beside_it():
     def fix(torch, arch):
-        now = constraints(torch, arch, companions={"xformers": "0.0.29.post3"})
-        return Shell("posix").fix(*companion_steps("xformers", now))
+        now = constraints(torch, arch, companions={"xformers": "0.0.29.post3"}, torch_cuda=Release(12, 8))
+        return Shell("posix").fix(*planned(Request(now, faulty=frozenset(["xformers"])), Shell("posix")))
 
     assert fix("2.8.0+cu128", 89) == "python -m pip install --no-deps --force-reinstall xformers==0.0.32.post2"
     assert re.search(r"torch==2\.9\.1\+cu128 .*\n.*xformers==0\.0\.33", fix("2.8.0+cu128", 120))
@@ -132,7 +137,7 @@ def test_torch_changes_for_a_companion_only_where_none_works_beside_it():
 
 
 def test_uv_environment_gets_uv():
-    shell = Shell("posix", "/my env/python", uses_uv=True)
+    shell = Shell("posix", "/my env/python", Manager("uv"))
     command = shell.fix(*install_steps(constraints("2.8.0+cpu", 61), shell))
     assert shlex.split(command)[:6] == ["uv", "pip", "install", "--python", "/my env/python", "torch==2.8.0+cu126"]
 
@@ -147,8 +152,8 @@ def test_uv_environment_gets_uv():
         ),
         (steps("2.8.0+cu128", 61, 120), r"No one build .* sm_61, sm_120\. For sm_120:\n.*2\.8\.0\+cu128"),
         (steps("2.16.0+cu132", 140), r"^Which build runs on sm_140 .* is unknown"),
-        (steps("2.19.0+cpu", 89), r"2\.16\.0\+cu132.*\nWhether a build of torch 2\.19 fits is unknown"),
-        (steps("2.16.0+cpu", 89, companions={"torchaudio": "2.11.0"}), r"cu132\n.*torchaudio==2\.11\.1$"),
+        (steps("2.19.0+cpu", 89), r"2\.19\.0\+cu132.*\n.*table ends.*\nWhere the index has no such build:\n.*2\.16\.0"),
+        (steps("2.16.0+cpu", 89, companions={"torchaudio": "2.11.0"}), r"cu132\n.*torchaudio==2\.11\.1\n.*torchcodec"),
     ],
     ids=["driver", "python", "two cards", "future card", "future torch", "torchaudio"],
 )
@@ -164,7 +169,7 @@ def test_table_holds_only_what_was_published():
         "cu124": "2.6.0",
         "cu126": "2.14.1",
         "cu128": "2.11.0",
-        "cu129": "2.8.0",
+        "cu129": "2.13.0",
         "cu130": "2.14.1",
         "cu132": "2.16.0",
     }
@@ -208,7 +213,9 @@ def test_every_recommendation_passes_the_pre_checks(archs, driver, machine, pyth
     if build is None:
         assert not diagnosis.fix.startswith(before.shell.pip("install"))
         return
-    assert diagnosis.fix.startswith(before.shell.fix(plan_torch(before.constraints).installs[0]))
+    assert diagnosis.fix.startswith(
+        before.shell.fix(best_plan(Request(before.constraints, needs_torch=True)).installs[0])
+    )
     assert f"torch=={build} " in diagnosis.fix
     after = machine(*archs, torch=TorchBuild(str(build), build.cuda, build.targets), **facts)
     assert check_torch(after.torch_on_gpus) == []

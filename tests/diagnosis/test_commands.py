@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from gpuguard._diagnosis.commands import Shell
+from gpuguard._machine.manager import Manager
 
 AWKWARD = ["plain", "two words", "triton>=3.2,<3.3", "it's", '"; echo x; "', "$(id) `id` $HOME", "a\\", ""]
 ECHO = "import json, sys; print(json.dumps(sys.argv[1:]))"
@@ -26,7 +27,7 @@ def test_a_percent_sign_is_escaped_outside_the_quotes_for_cmd():
         (Shell("posix", "/my env/python"), "'/my env/python' -m pip uninstall -y 'a<3'"),
         (Shell("cmd", r"C:\my env\python.exe"), r'"C:\my env\python.exe" -m pip uninstall -y "a<3"'),
         (Shell("powershell", r"C:\my env\python.exe"), r"& 'C:\my env\python.exe' -m pip uninstall -y 'a<3'"),
-        (Shell("posix", "/env/python", uses_uv=True), "uv pip uninstall --python /env/python 'a<3'"),
+        (Shell("posix", "/env/python", Manager("uv")), "uv pip uninstall --python /env/python 'a<3'"),
     ],
 )
 def test_pip(shell, expected):

@@ -233,7 +233,11 @@ def test_the_triton_that_is_installed_already_is_not_prescribed():
     ("gpu", "codes", "fix"),
     [
         ("p40", ["torch-lacks-gpu-arch"], "/cu126"),
-        ("rtx4090", ["extension-lacks-gpu-arch", "attention-kernel-wrong-arch"], "TORCH_CUDA_ARCH_LIST"),
+        (
+            "rtx4090",
+            ["extension-lacks-gpu-arch", "attention-kernel-wrong-arch"],
+            "must be built on the machine with the card",
+        ),
     ],
 )
 def test_here_the_card_decides_whose_kernel_image_is_missing(machine, gpu, codes, fix):

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from gpuguard._compat.builds import INDEX, release_of, releases
 from gpuguard._compat.companions import cuda_of, fitting_release, release_misfit
 from gpuguard._compat.install import InstallConstraints
 from gpuguard._compat.toolkits import Release
-from gpuguard._compat.wheels import companion_install, triton_windows_requirement
-from gpuguard._core.fixes import Install, Note, Run, SetVariable
-from gpuguard._diagnosis.checks.torch_fixes import companion_steps, install_steps
+from gpuguard._compat.wheels import STACK, companion_install, triton_windows_requirement
+from gpuguard._core.fixes import Install, Manual, Note, Run, SetVariable
+from gpuguard._diagnosis.checks.torch_fixes import install_steps
 from gpuguard._diagnosis.commands import Advice, Shell
 from gpuguard._machine.packages import installed_version, required_versions
 
@@ -27,6 +28,11 @@ WITHOUT_COMPILE = (Note("Run without torch.compile:"), SetVariable("TORCHDYNAMO_
 INSTALL_VC_RUNTIME = Run(("winget", "install", "--exact", "--id", "Microsoft.VCRedist.2015+.x64"))
 _PUBLISHED = re.compile(r"2\.\d{1,2}\.\d(?:\+(?:cpu|cu\d{3}))?")
 _FLASH_ATTN = "2.8.3"
+# Of any other extension, the index may lack the source, or have an unrelated project by that name, as for nunchaku.
+_SOURCE_IN_THE_INDEX = (
+    *("flash-attn", "causal-conv1d", "mamba-ssm", "deepspeed", "mmcv", "gsplat", "natten"),
+    *("torch-scatter", "torch-sparse", "torch-cluster", "torch-spline-conv"),
+)
 _OLDEST_LISTED = Release(2, 4)
 _USUAL_PYTHON = Release(3, 12)
 
@@ -83,9 +89,16 @@ def is_misfit(here: ThisMachine, package: str) -> bool:
 
 
 def replace_misfit(here: ThisMachine, evidence: Evidence) -> Advice:
-    package = evidence.get("package")
-    is_exact = package and (is_misfit(here, package) or evidence.get("missing") == "triton.ops")
-    return companion_steps(package, here.torch.constraints) if package and is_exact and here.torch else ()
+    """Only for what the doctor finds too, since the message then offers `gpuguard fix`."""
+    package, facts = evidence.get("package") or evidence.get("application", "").lower(), here.torch
+    if not (package and facts):
+        return ()
+    now = facts.constraints
+    if package in now.applications:
+        return facts.cure(package) if now.extensions[package].why_unloadable else ()
+    is_cpu_build = package == "torchvision" and facts.usable and now.companion_cudas.get(package) == ()
+    is_exact = is_misfit(here, package) or is_cpu_build or evidence.get("missing") == "triton.ops"
+    return facts.cure(package) if is_exact and package in STACK else ()
 
 
 def triton_for_torch(evidence: Evidence, shell: Shell, *, reinstall: bool = False) -> Advice:
@@ -121,9 +134,16 @@ def reinstall_torch(evidence: Evidence) -> Advice:
     return [install] if torch_of(evidence) else [Note(f"With your own version in the place of {torch}:"), install]
 
 
-def rebuild(package: str, evidence: Evidence) -> Advice:
+def rebuild(package: str | None, evidence: Evidence, archs: Sequence[int] = ()) -> Advice:
     """pip would otherwise reuse the wheel that it has cached, and flash-attn's build would download one."""
-    flags = ("--force-reinstall", "--no-deps", "--no-build-isolation", "--no-cache-dir", "--no-binary", package)
+    torch = f"torch {torch_of(evidence)}" if torch_of(evidence) else "the installed torch"
+    cards = [SetVariable("TORCH_CUDA_ARCH_LIST", ";".join(f"{arch // 10}.{arch % 10}" for arch in archs))] * bool(archs)
+    flags = ("pip", "install", "--force-reinstall", "--no-deps", "--no-build-isolation", "--no-cache-dir")
+    if package not in _SOURCE_IN_THE_INDEX:
+        name = package or "that package"
+        words = f"Install a wheel of {name} for {torch} from where it came, or run in the folder of its source:"
+        return [Manual(words), *cards, Run((*flags, "."))]
     force = [SetVariable("FLASH_ATTENTION_FORCE_BUILD", "TRUE")] if package == "flash-attn" else []
-    version = evidence.get("installed") or (_FLASH_ATTN if package == "flash-attn" else None)
-    return [*force, Run(("pip", "install", *flags, f"{package}=={version}" if version else package))]
+    version = evidence.get("installed", "").partition("+")[0] or (_FLASH_ATTN if package == "flash-attn" else None)
+    command = Run((*flags, "--no-binary", package, f"{package}=={version}" if version else package))
+    return [Manual(f"Install a wheel of {package} for {torch} and its CUDA, or build one:"), *cards, *force, command]

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import re
 
+from gpuguard._compat.toolkits import Release
 from gpuguard._core.fixes import Install, Note, Run, SetVariable
 from gpuguard._diagnosis.commands import Advice, Shell
 from gpuguard._diagnosis.redundant_steps import WithTheGuard
 
 from .advice import (
     INSTALL_VC_RUNTIME,
+    cuda_of_torch,
     reinstall_torch,
+    torch_of,
 )
 from .entries import Cause, ErrorPattern, Evidence
 from .places import (
@@ -25,6 +28,7 @@ _NAMED = re.compile(
     r"(?:[\w-]{0,30}?(?:\.so\.|64_)(\d\d?))?"
 )
 _MISSING = re.compile(r"cannot open|not found|failed to open|could not locate|unable to load any|invalid handle")
+_FIRST_WITH_CUDNN_9 = Release(2, 4)
 _WHEELS = {"cublas": "cublas", "cudart": "cuda-runtime", "nvrtc": "cuda-nvrtc", "nvjitlink": "nvjitlink", "npp": "npp"}
 
 
@@ -42,6 +46,14 @@ def _supply(library: str, major: str, evidence: Evidence, shell: Shell) -> Advic
     if library == "cudnn" and major == "8":
         opening = Note("torch 2.4 and later bring cuDNN 9. For faster-whisper and WhisperX, CTranslate2 4.5 uses that:")
         return [opening, Install(("ctranslate2>=4.5.0",)), "Any other package needs cuDNN 8's folder on " + path + "."]
+    cuda, torch = cuda_of_torch(evidence), torch_of(evidence)
+    if library == "cudnn" and torch and Release.parse(torch) < _FIRST_WITH_CUDNN_9 and not shell.is_windows:
+        return [
+            Note(f"torch {torch} pins cuDNN 8. For faster-whisper, CTranslate2 4.4 uses that:"),
+            Install(("ctranslate2==4.4.0",)),
+        ]
+    if library == "cudnn" and cuda and cuda.major != 12 and not shell.is_windows:  # that wheel would overwrite torch's
+        return [f"torch brings cuDNN 9. Put its folder, `site-packages/nvidia/cudnn/lib`, on `{path}`."]
     if library == "cudnn":
         wheel = "nvidia-cudnn-cu12==9.*"
     else:

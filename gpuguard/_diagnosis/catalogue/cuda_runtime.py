@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from gpuguard._compat.toolkits import Release
-from gpuguard._core.fixes import Install, Note, SetVariable
+from gpuguard._core.fixes import Note, SetVariable
 from gpuguard._diagnosis.commands import Advice, Shell
 
-from .advice import cuda_of_torch
+from .advice import cuda_of_torch, torch_for_gpu
 from .entries import Cause, ErrorPattern, Evidence
 
 TITLE = "CUDA graphs and NCCL"
@@ -17,7 +17,10 @@ _FIRST_NCCL_FOR_RTX_50 = Release(2, 26)
 def _work_round_nccl(evidence: Evidence, shell: Shell) -> Advice:
     cuda, nccl = cuda_of_torch(evidence), evidence.get("nccl")
     is_old = (nccl is None or Release.parse(nccl) <= _FIRST_NCCL_FOR_RTX_50) and (cuda is None or cuda.major == 12)
-    upgrade = [Note("An RTX 50 needs NCCL 2.26.5 or later:"), Install(("nvidia-nccl-cu12>=2.26.5",), no_deps=True)]
+    upgrade = [
+        Note("An RTX 50 needs NCCL 2.26.5 or later, which torch 2.8 brings:"),
+        *torch_for_gpu(120, {"torch": "2.8.0"}, shell),
+    ]
     return [
         *(upgrade if is_old and not shell.is_windows else ()),
         Note("Where the cards cannot reach each other's memory, as GeForce cards cannot:"),

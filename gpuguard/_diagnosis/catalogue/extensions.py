@@ -9,7 +9,6 @@ from gpuguard._diagnosis import messages
 from gpuguard._diagnosis.commands import Advice, Shell
 
 from .advice import (
-    ASK_THE_DOCTOR,
     arch_of,
     install_for_torch,
     rebuild,
@@ -47,8 +46,8 @@ def _for_this_linux(package: str | None, needs: str, evidence: Evidence) -> Advi
     if package == "flash-attn":
         older = Run(("pip", "install", "--no-build-isolation", "--no-deps", _FLASH_FOR_OLD_GLIBC))
         opening = Note(f"This wheel needs {needs}, a newer Linux. Up to torch 2.7, an earlier one does not:")
-        return [opening, older, Note("Otherwise build it here:"), *rebuild(package, evidence)]
-    return [Note(f"The wheel needs {needs}, a newer Linux. Build it here:"), *rebuild(package or "PACKAGE", evidence)]
+        return [opening, older, Note("For a later torch:"), *rebuild(package, evidence)]
+    return [Note(f"The wheel needs {needs}, a newer Linux."), *rebuild(package, evidence)]
 
 
 def _match_build(evidence: Evidence, shell: Shell) -> Advice:
@@ -74,15 +73,11 @@ def _match_build(evidence: Evidence, shell: Shell) -> Advice:
         opening = Note(f"SageAttention 2 needs a wheel built for {torch} and its CUDA. Version 1 runs on any:")
         return [opening, Run(("pip", "install", "--force-reinstall", "--no-deps", "sageattention==1.0.6"))]
     if package:
-        return [
-            Note(f"Install a wheel of {package} that is built for {torch} and its CUDA, or build one:"),
-            *rebuild(package, evidence),
-        ]
+        return rebuild(package, evidence)
     culprit = evidence.get("library") or "the file that fails to load"
     return [
-        Note(f"Rebuild against {torch} the PACKAGE that holds {culprit}:"),
-        *rebuild("PACKAGE", evidence),
-        ASK_THE_DOCTOR,
+        Note(f"`gpuguard doctor`, run in that environment, names the package that holds {culprit}."),
+        *rebuild(None, evidence),
     ]
 
 
@@ -90,12 +85,11 @@ def _build_for_gpu(evidence: Evidence, shell: Shell) -> Advice:
     arch, package = arch_of(evidence), _package_of(evidence)
     if package == "bitsandbytes":
         return [Install(("bitsandbytes>=0.48.2",), upgrade=True, no_deps=True)]
-    card = f"sm_{arch}" if arch else "the card; `nvidia-smi --query-gpu=compute_cap --format=csv` gives its number"
-    return [
-        Note(f"Build {package or 'the PACKAGE that the traceback ends in'} for {card}:"),
-        SetVariable("TORCH_CUDA_ARCH_LIST", "{}.{}".format(*divmod(arch or 120, 10))),
-        *rebuild(package or "PACKAGE", evidence),
-    ]
+    culprit = package or "The package that the traceback ends in"
+    if arch is None:  # without the variable, torch builds for the cards that it sees
+        unset = SetVariable("TORCH_CUDA_ARCH_LIST", None)
+        return [Note(f"{culprit} must be built on the machine with the card."), unset, *rebuild(package, evidence)]
+    return [Note(f"{culprit} must be built for sm_{arch}."), *rebuild(package, evidence, [arch])]
 
 
 CAUSES = (

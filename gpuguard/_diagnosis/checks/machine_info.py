@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +26,8 @@ from gpuguard._machine.torch_build import TorchBuild, read_build
 from .routes import choose_route
 from .toolchain import check_toolchain, read_toolchains
 from .torch_cuda import TorchOnGpus
-from .torch_fixes import install_steps
+from .torch_fixes import JETSON_ARCHS
 
-_JETSON_ARCHS = (72, 87)  # PyTorch's own wheels have no code for these
 _TORCH_LIBRARIES = ("_C.*.so", "_C.*.pyd", "lib/lib*.so", "lib/c10*.dll", "lib/torch*.dll")
 
 
@@ -69,9 +68,8 @@ class MachineInfo:
     def usable_gpus(self) -> tuple[Gpu, ...]:
         return self.torch_on_gpus.usable if self.torch_on_gpus else ()
 
-    def install_torch(self, version: str | None) -> list[Step]:
-        """The steps for the fitting build that is nearest to this release."""
-        return install_steps(replace(self.constraints, torch=version), self.shell)
+    def cure(self, name: str, *, is_outdated: bool = False) -> list[Step]:
+        return self.torch_on_gpus.cure(name, is_outdated=is_outdated) if self.torch_on_gpus else []
 
     @property
     def has_usable_gpu(self) -> bool:
@@ -83,7 +81,7 @@ class MachineInfo:
         if self.torch is None or self.triton.torch_asks_for or self.host.windows:
             return False
         is_release = re.fullmatch(r"\d+\.\d+\.\d+(\+(cu\d+|cpu))?", self.torch.version)
-        return not is_release or any(target.arch in _JETSON_ARCHS for target in self.torch.targets)
+        return not is_release or any(target.arch in JETSON_ARCHS for target in self.torch.targets)
 
 
 def read_machine() -> MachineInfo:

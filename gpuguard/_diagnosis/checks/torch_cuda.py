@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from gpuguard._compat.architectures import covers
 from gpuguard._compat.builds import MismatchCode, mismatch_codes
-from gpuguard._compat.install import InstallConstraints, choose_build
+from gpuguard._compat.install import InstallConstraints, Request
+from gpuguard._compat.planner import choose_build
 from gpuguard._compat.toolkits import Release
 from gpuguard._core.fixes import Manual, Note, SetVariable, Step, one_of
 from gpuguard._core.record import Diagnosis
@@ -18,7 +19,7 @@ from gpuguard._machine.driver import driver_fault
 from gpuguard._machine.gpus import Gpu, NvmlInfo, read_nvml, visible_gpus
 from gpuguard._machine.torch_build import TorchBuild
 
-from .torch_fixes import install_steps, under_another_python, update_driver
+from .torch_fixes import install_steps, planned, under_another_python, update_driver
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,16 @@ class TorchOnGpus:
     @property
     def usable(self) -> tuple[Gpu, ...]:
         return tuple(gpu for gpu in self.visible if not self.mismatch_codes(gpu) or self.has_only_ptx_for(gpu))
+
+    @property
+    def needs_other_torch(self) -> bool:
+        return bool(self.visible) and not self.usable and not self.torch.other_gpu
+
+    def cure(self, name: str, *, is_outdated: bool = False) -> list[Step]:
+        """The planner's steps for a package at fault. Empty: the tables know no cure."""
+        names = frozenset([name])
+        needs_torch = self.needs_other_torch and choose_build(self.constraints) is not None
+        return planned(Request(self.constraints, needs_torch, names, names if is_outdated else frozenset()), self.shell)
 
     def has_only_ptx_for(self, gpu: Gpu) -> bool:
         """Whether all depends on the driver compiling torch's PTX, and the driver is new enough to."""
@@ -98,7 +109,7 @@ def _cpu_build(facts: TorchOnGpus) -> Diagnosis:
 def _old_driver(facts: TorchOnGpus, cuda: Release) -> Diagnosis:
     steps = install_steps(facts.constraints, facts.shell)
     if all(facts.mismatch_codes(gpu) == ["driver-too-old"] for gpu in facts.visible):
-        update = Manual(update_driver(cuda, facts.shell))
+        update = Manual(update_driver(cuda, facts.constraints, facts.shell))
         if choose_build(facts.constraints):
             steps = [one_of([update], [Note("Or keep it, and install a build that runs on it:"), *steps])]
         elif elsewhere := under_another_python(facts.constraints, facts.shell):

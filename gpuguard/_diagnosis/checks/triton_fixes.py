@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gpuguard._compat.builds import release_of
-from gpuguard._compat.install import choose_build
+from gpuguard._compat.planner import choose_build
 from gpuguard._compat.toolkits import Release
 from gpuguard._compat.wheels import triton_windows_requirement
-from gpuguard._core.fixes import Install, Note, Step, Uninstall, one_of, steps_of
+from gpuguard._core.fixes import Install, Manual, Note, Step, Uninstall, one_of, steps_of
 from gpuguard._core.record import Diagnosis
 
 from .torch_fixes import install_steps
@@ -33,9 +33,9 @@ def wanted_release(machine: MachineInfo) -> Release | None:
 def install_triton(machine: MachineInfo, *, upgrade: bool = False) -> list[Step]:
     release, wanted = release_of(machine.torch.version) if machine.torch else None, wanted_release(machine)
     if machine.host.windows and release and not release.triton_windows:
-        companions = {**machine.constraints.companions, "triton-windows": "0.0"}
-        steps = install_steps(replace(machine.constraints, companions=companions), machine.shell)
-        return [Note(f"No triton-windows is known for torch {release.torch}. The nearest torch that has one:"), *steps]
+        why = f"No triton-windows is known for torch {release.torch}."
+        steps = machine.cure("triton-windows")
+        return [Note(why), *steps] if steps else [Manual(why)]
     if machine.host.windows:
         requirement = triton_windows_requirement(str(wanted)) if wanted else "triton-windows"
     else:
@@ -59,9 +59,11 @@ def with_exact_ptxas_fix(fault: Diagnosis, status: PtxasStatus, machine: Machine
         if machine.has_usable_gpu and is_mismatched(machine):
             return replace(fault, fix=machine.shell.fix(*install_triton(machine)))
         constraints = machine.constraints
-        if machine.has_usable_gpu and str(choose_build(constraints)) == constraints.torch:  # the table knows no better
-            constraints = replace(constraints, torch=None)
-        return replace(fault, fix=machine.shell.fix(*install_steps(constraints, machine.shell)))
+        if not machine.has_usable_gpu:
+            return replace(fault, fix=machine.shell.fix(*install_steps(constraints, machine.shell)))
+        is_known = str(choose_build(constraints)) != constraints.torch  # or the table sees no fault in this build
+        steps = machine.cure("torch") if is_known else []
+        return replace(fault, fix=machine.shell.fix(*steps)) if steps else fault
     toolkit, ptxas = machine.libraries.cuda_path, status.ptxas
     is_named = status.variable in machine.libraries.ptxas_variables
     if machine.host.windows and toolkit and ptxas and ptxas.path.is_relative_to(toolkit) and not is_named:

@@ -3,39 +3,31 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
-from packaging.specifiers import SpecifierSet
-
-from gpuguard._compat.companions import fitting_release
 from gpuguard._compat.toolkits import Release
-from gpuguard._compat.wheels import companion_install, wheel_for
-from gpuguard._core.fixes import Install, Manual, Note, Run, SetVariable, Step, Uninstall, one_of
+from gpuguard._compat.wheels import companion_install
+from gpuguard._core.fixes import Install, Manual, Note, Run, SetVariable, Step, Uninstall, one_of, package_changes
 from gpuguard._core.record import Diagnosis
 from gpuguard._diagnosis.catalogue import describe
-from gpuguard._diagnosis.commands import Shell
+from gpuguard._diagnosis.catalogue.advice import rebuild
+from gpuguard._diagnosis.checks.torch_cuda import TorchOnGpus
+from gpuguard._diagnosis.commands import Advice, Shell
 from gpuguard._machine.cuda_wheels import Shadowed
 
 from . import COMPANIONS
-from .misfits import Misfit
+from .misfits import LACKS_ARCH, Misfit
 from .packages import Package
 
 _LONGEST_DETAIL = 300
 _FIRST_XFORMERS_FOR_NEW_TRITON = Release(2, 7)  # the torch of xformers 0.0.30
 
 
-def diagnose_misfit(
-    misfit: Misfit, torch: str, platform: str, shell: Shell, neighbours: Iterable[Package], error: str = ""
-) -> Diagnosis:
-    """`neighbours` are the other installed packages, some of which take only certain releases of torchao."""
-    if misfit.lacks_ffmpeg:
-        steps = _install_ffmpeg(misfit.package, shell)
-    elif misfit.package.name == "torchao":
-        steps = _replace_torchao(misfit.package, torch, neighbours)
-    else:
-        steps = _replace(misfit, torch, platform)
+def diagnose_misfit(misfit: Misfit, facts: TorchOnGpus, error: str = "") -> Diagnosis:
+    shell = facts.shell
+    steps = _install_ffmpeg(misfit.package, shell) if misfit.lacks_ffmpeg else _replace(misfit, facts)
     return describe(
         misfit.code,
         summary=misfit.summary,
@@ -46,38 +38,32 @@ def diagnose_misfit(
     )
 
 
-def _replace(misfit: Misfit, torch: str, platform: str) -> list[Step]:
-    name, installed = misfit.package.name, misfit.package.version.partition("+")[0]
-    is_api_moved = misfit.code == "triton-version-mismatch"
+def _replace(misfit: Misfit, facts: TorchOnGpus) -> Advice:
+    name, installed, torch = misfit.package.name, misfit.package.version, facts.torch.version
+    now, is_api_moved = facts.constraints, misfit.code == "triton-version-mismatch"
     if name == "xformers" and is_api_moved and Release.parse(torch) < _FIRST_XFORMERS_FOR_NEW_TRITON:
         # No xformers for this torch takes the new Triton.
-        triton = "triton-windows" if platform == "windows" else "triton"
-        return [companion_install(triton, torch, platform) or Install((f"{triton}<3.3",))]
-    if wheel := wheel_for(name, torch, platform):
-        install = wheel.install_alone()
-        if wheel.version == installed:  # its files are of another build, or damaged
-            install = replace(install, reinstall=True)
-        return [install] if is_api_moved or not installed else [one_of([install], _remove(name, Note))]
-    if version := fitting_release(name, torch):  # beside a nightly or a vendor's torch
-        return [Install((f"{name}=={version}",), no_deps=True, reinstall=version == installed)]
-    flags = ("--no-deps", "--force-reinstall", "--no-build-isolation", "--no-cache-dir", "--no-binary", name)
-    rebuild: list[Step] = [
-        Manual(f"Install the build of {name} for torch {torch}, or compile it against this torch:"),
-        Run(("pip", "install", *flags, f"{name}=={installed}" if installed else name)),
-    ]
+        triton = "triton-windows" if now.platform == "windows" else "triton"
+        return [companion_install(triton, torch, now.platform) or Install((f"{triton}<3.3",))]
+    if name in COMPANIONS and installed:
+        facts = replace(facts, constraints=replace(now, companions={**now.companions, name: installed}))
+    is_outdated = misfit.code == LACKS_ARCH and name == "bitsandbytes"
+    is_planned = name in COMPANIONS or (misfit.code != LACKS_ARCH and name in now.applications)
+    steps = facts.cure(name, is_outdated=is_outdated) if is_planned else []
+    if package_changes(facts.shell.fix(*steps)):
+        is_removable = name in COMPANIONS and installed and not is_api_moved
+        return [one_of(steps, _remove(name, Note))] if is_removable else steps
+    if name == "torchao":
+        allowed = ",".join(str(pin.versions) for pin in now.pins if pin.package == name)
+        also = f" and torchao{allowed}, which other packages need" if allowed else ""
+        return [Note(f"No other release of torchao fits torch {torch}{also}."), Uninstall(("torchao",))]
     if name in COMPANIONS:  # they publish no source package
-        rebuild = [Manual(f"Install the {name} that was built with torch {torch}, from where that torch came.")]
+        by_hand: Advice = [f"Install the {name} that was built with torch {torch}, from where that torch came."]
+    else:
+        archs = sorted({gpu.arch for gpu in facts.usable}) if misfit.code == LACKS_ARCH else []
+        by_hand = rebuild(name, {"installed": installed, "torch": torch}, archs)
     # Manual, so that `gpuguard fix` does not take the second way: nothing shows that the package is unused.
-    return [one_of(rebuild, _remove(name, Manual))]
-
-
-def _replace_torchao(torchao: Package, torch: str, neighbours: Iterable[Package]) -> list[Step]:
-    allowed = ",".join(filter(None, (neighbour.torchao_allowed for neighbour in neighbours)))
-    version = fitting_release("torchao", torch, SpecifierSet(allowed))
-    if version and version != torchao.version.partition("+")[0]:
-        return [one_of([Install((f"torchao=={version}",), no_deps=True)], _remove("torchao", Note))]
-    also = f" and torchao{allowed}, which other packages need" if allowed else ""
-    return [Note(f"No other release of torchao fits torch {torch}{also}."), Uninstall(("torchao",))]
+    return [*steps, one_of(facts.shell.fix(*by_hand).steps, _remove(name, Manual))]
 
 
 def _remove(name: str, words: type[Note | Manual]) -> list[Step]:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gpuguard._compat.toolkits import Release
-from gpuguard._core.fixes import Install, Manual, SetVariable
+from gpuguard._core.fixes import Install, Manual, SetVariable, Step
 from gpuguard._diagnosis.catalogue import describe
-from gpuguard._diagnosis.checks.findings import Doctor, Finding, Outcome
+from gpuguard._diagnosis.checks.findings import Doctor, Finding, Outcome, for_all
 from gpuguard._diagnosis.checks.machine_info import MachineInfo
+from gpuguard._diagnosis.commands import Advice
+from gpuguard._machine.inventory import name_in
+from gpuguard._machine.torch_needs import cuda_pins
 
 from . import COMPANIONS, misfits
 from .advice import diagnose_misfit, diagnose_shadowed, diagnose_unfound
@@ -22,10 +25,10 @@ FEATURE = "companions"
 _REMOVED_IN_TRITON = {"triton.ops": Release(3, 2), "JITFunction.src": Release(3, 3)}
 _FIRST_XFORMERS_TRITON_ARCH = 80  # on older cards xformers leaves its Triton kernels alone
 _WHEELS = {
-    r"cublas.*[._]11\b": "nvidia-cublas-cu11==11.11.3.6",
-    r"cublas.*[._]12\b": "nvidia-cublas-cu12==12.8.4.1",
-    r"cudnn.*[._]8\b": "nvidia-cudnn-cu12==8.9.7.29",
-    r"cudnn.*[._]9\b": "nvidia-cudnn-cu12==9.10.2.21",
+    r"cublas\S*[._]11\b": "nvidia-cublas-cu11==11.11.3.6",
+    r"cublas\S*[._]12\b": "nvidia-cublas-cu12==12.8.4.1",
+    r"cudnn\S*[._]8\b": "nvidia-cudnn-cu12==8.9.7.29",
+    r"cudnn\S*[._]9\b": "nvidia-cudnn-cu12==9.10.2.21",
 }
 
 
@@ -35,10 +38,8 @@ def _surroundings(machine: MachineInfo) -> Surroundings:
 
 
 def _finding(machine: MachineInfo, misfit: misfits.Misfit, outcome: Outcome) -> Finding:
-    assert machine.torch is not None
-    neighbours, platform = _surroundings(machine).packages.values(), machine.constraints.platform
-    fault = diagnose_misfit(misfit, machine.torch.version, platform, machine.shell, neighbours)
-    return Finding(fault, {FEATURE: outcome})
+    assert machine.torch_on_gpus is not None
+    return Finding(diagnose_misfit(misfit, machine.torch_on_gpus), {FEATURE: outcome})
 
 
 def check_packages(machine: MachineInfo) -> Iterator[Finding]:
@@ -50,7 +51,9 @@ def check_packages(machine: MachineInfo) -> Iterator[Finding]:
     for name, misfit in found.items():
         if misfit:
             yield _finding(machine, misfit, "fails" if name == "torchcodec" and needs_torchcodec else "falls back")
-        elif machine.has_usable_gpu and (lack := misfits.find_missing_cuda_build(packages[name], torch)):
+        elif machine.has_usable_gpu and (
+            lack := misfits.find_missing_kernels(packages[name], torch, machine.usable_gpus)
+        ):
             yield _finding(machine, lack, "fails")
     if needs_torchcodec and "torchcodec" not in packages and not found["torchaudio"]:
         yield _finding(machine, misfits.find_missing_torchcodec(packages["torchaudio"]), "fails")
@@ -79,10 +82,37 @@ def check_cuda_libraries(machine: MachineInfo) -> Iterator[Finding]:
         fault = replace(diagnose_unfound(libraries, user, path, machine.shell), severity="warning")
         yield Finding(fault, {FEATURE: "repaired"})
     if absent := surroundings.absent_libraries:
-        wheels = {wheel for pattern, wheel in _WHEELS.items() for name in absent if re.search(pattern, name)}
         summary = f"CTranslate2, the engine of faster-whisper, needs {absent[0]} on the card, and it is not installed."
-        fix = machine.shell.fix(Install(tuple(sorted(wheels)), no_deps=True))
+        fix = machine.shell.fix(*_supply_ctranslate2(absent, surroundings.torchs_cudnn, machine))
         yield Finding(describe("cuda-library-conflict", summary=summary, fix=fix), {FEATURE: "fails"})
+
+
+def _supply_ctranslate2(absent: Sequence[str], torchs_cudnn: int | None, machine: MachineInfo) -> list[Step]:
+    """There is one cuDNN wheel, and torch chooses its release. So the engine is brought to that."""
+    names, steps = " ".join(absent), []
+    has_cudnn_8 = torchs_cudnn == 8 and machine.has_usable_gpu  # any torch that replaces this one brings 9
+    if re.search(r"cudnn\w*(_|\.so\.)8\b", names) and not has_cudnn_8:
+        steps = [Install(("ctranslate2>=4.5.0,<5",), no_deps=True)]
+        names = re.sub(r"\S*(cublas\S*11|cudnn)\S*", "", names) + " cudnn_9" * (torchs_cudnn is None)
+    elif "cudnn" in names and torchs_cudnn == 8:
+        steps = [Install(("ctranslate2==4.4.0",), no_deps=True)] if has_cudnn_8 else machine.cure("torch")
+        names = re.sub(r"\S*cudnn\S*", "", names)
+    pins = cuda_pins()
+    wheels = tuple(pins.get(name_in(wheel), wheel) for pattern, wheel in _WHEELS.items() if re.search(pattern, names))
+    return [*steps, *([Install(wheels, no_deps=True)] if wheels else [])]
+
+
+def check_torchs_libraries(machine: MachineInfo) -> Iterator[Finding]:
+    if not (machine.torch and (unloadable := _surroundings(machine).unloadable)):
+        return
+    first, wheels = unloadable[0], tuple(dict.fromkeys(each.requirement or "" for each in unloadable))
+    summary = f"torch {machine.torch.version} cannot be imported: it needs {first.library}, which {first.why}."
+    steps: Advice = [Install(wheels, no_deps=True, reinstall=True)]
+    if not all(wheels):  # conda's torch, or the user's own build
+        steps = [f"Install the CUDA {machine.torch.cuda} libraries that it was built with, from where it came."]
+    libraries = " ".join(each.library for each in unloadable)
+    fault = describe("cuda-library-conflict", summary=summary, fix=machine.shell.fix(*steps), libraries=libraries)
+    yield Finding(fault, for_all("fails"))
 
 
 def check_nvcc(machine: MachineInfo) -> Iterator[Finding]:
@@ -123,7 +153,15 @@ def _facts(machine: MachineInfo) -> dict[str, str]:
 
 DOCTOR = Doctor(
     FEATURE,
-    [check_driver_library, check_cuda_libraries, check_packages, check_triton_apis, check_nvcc, check_allocator],
+    [
+        check_torchs_libraries,
+        check_driver_library,
+        check_cuda_libraries,
+        check_packages,
+        check_triton_apis,
+        check_nvcc,
+        check_allocator,
+    ],
     read=read_surroundings,
     facts=_facts,
 )

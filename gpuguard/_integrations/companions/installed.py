@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpuguard._core.record import Diagnosis
 from gpuguard._core.state import FailureCache
+from gpuguard._machine.companion_files import PARTICULAR_ABOUT_TORCHAO
 from gpuguard._machine.inventory import Distribution, canonical, distributions_in
 from gpuguard._machine.native_code import TorchLibraries
 from gpuguard._machine.torch_build import TorchBuild, read_build
@@ -16,22 +17,21 @@ from .misfits import Misfit, find_rejected_torchao
 from .packages import Package, read_package
 
 _DISTRIBUTIONS = {"awq": "autoawq", "flashinfer": "flashinfer-python", "open_clip": "open-clip-torch"}
-_PARTICULAR_ABOUT_TORCHAO = ("peft", "diffusers")
 
 _sites: FailureCache[Path, dict[str, Distribution]] = FailureCache()
 _torches: FailureCache[str, tuple[TorchBuild, TorchLibraries] | None] = FailureCache()
 
 
 def rejection_of_torchao(asker: str) -> Misfit | None:
-    if asker not in _PARTICULAR_ABOUT_TORCHAO:
+    if asker not in PARTICULAR_ABOUT_TORCHAO:
         return None
     library, torchao = installed_package(asker), installed_package("torchao")
     return find_rejected_torchao(library, torchao) if library and torchao else None
 
 
 def diagnose(misfit: Misfit, error: str = "") -> Diagnosis:
+    from gpuguard._diagnosis.checks.torch_cuda import read_torch_on_gpus
     from gpuguard._diagnosis.commands import this_shell
-    from gpuguard._machine.constraints import this_platform
 
     from .advice import diagnose_misfit
 
@@ -41,8 +41,7 @@ def diagnose(misfit: Misfit, error: str = "") -> Diagnosis:
         from .nvcc_rules import diagnose_missing_nvcc
 
         return diagnose_missing_nvcc(misfit.package, torch, this_shell())
-    neighbours = filter(None, map(installed_package, _PARTICULAR_ABOUT_TORCHAO))
-    return diagnose_misfit(misfit, torch.version, this_platform(), this_shell(), neighbours, error)
+    return diagnose_misfit(misfit, read_torch_on_gpus(torch), error)
 
 
 def installed_torch() -> TorchBuild | None:

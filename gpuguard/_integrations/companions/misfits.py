@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from gpuguard._compat.architectures import covers
 from gpuguard._compat.companions import release_misfit
 from gpuguard._machine.torch_build import TorchBuild
 
 from . import COMPANIONS
 from .packages import Package
+
+if TYPE_CHECKING:
+    from gpuguard._machine.gpus import Gpu
+
+LACKS_ARCH = "extension-lacks-gpu-arch"
 
 
 class Misfit(NamedTuple):
@@ -46,14 +53,27 @@ def find_misfit(package: Package, torch: TorchBuild) -> Misfit | None:
 
 
 def find_missing_cuda_build(package: Package, torch: TorchBuild) -> Misfit | None:
-    """bitsandbytes then has no kernels; before 0.43 its import raises."""
+    """The package then has no kernels. The import of a bitsandbytes before 0.43 raises."""
     builds, cuda = package.cuda_builds, torch.cuda
+    if cuda and package.is_cpu_build and package.name == "torchvision":
+        summary = f"torchvision {package.version} is built without CUDA, so operators such as nms fail on the card."
+        return Misfit("extension-abi-mismatch", package, summary)
     if builds is None or cuda is None or cuda in builds:
         return None
     if package.takes_nearest_cuda and any(build.major == cuda.major for build in builds):
         return None
     summary = f"{package.name} {package.version} has no library for CUDA {cuda}, which torch {torch.version} uses."
     return Misfit("extension-abi-mismatch", package, summary)
+
+
+def find_missing_kernels(package: Package, torch: TorchBuild, gpus: Iterable[Gpu]) -> Misfit | None:
+    if misfit := find_missing_cuda_build(package, torch):
+        return misfit
+    lacking = next((gpu for gpu in gpus if package.targets and not covers(package.targets, gpu.arch, torch.cuda)), None)
+    if lacking is None:
+        return None
+    summary = f"{package.name} {package.version} has no code for {lacking}."
+    return Misfit(LACKS_ARCH, package, summary, f"built for {' '.join(map(str, package.targets))}")
 
 
 def find_rejected_torchao(library: Package, torchao: Package) -> Misfit | None:

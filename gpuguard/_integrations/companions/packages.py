@@ -9,16 +9,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from gpuguard._compat.architectures import Target
 from gpuguard._compat.companions import cuda_of
 from gpuguard._compat.toolkits import Release
-from gpuguard._machine.cuda_wheels import is_findable
+from gpuguard._machine.companion_files import cuda_releases, has_ffmpeg, torchao_allowed
 from gpuguard._machine.inventory import Distribution, read_text
 from gpuguard._machine.native_code import TorchLibraries
 from gpuguard._machine.torch_build import TorchBuild
 
 from . import COMPANIONS
 
-AVCODEC_AHEAD_OF_FFMPEG = 54  # FFmpeg 4 has libavcodec 58, and each major release since has raised both by one
 _TORCH_FAMILY = {"torch", *COMPANIONS}
 _IMPORTS_WITHOUT_NATIVE_CODE = ("torchao", "xformers", "bitsandbytes")
 
@@ -31,6 +31,8 @@ class Package:
     version: str
     torch_pin: str = ""  # such as "==2.6.0"
     cuda: Release | None = None  # what it was built for
+    is_cpu_build: bool = False
+    targets: tuple[Target, ...] = ()  # the cards that its kernels are for; only the doctor reads them
     needs_same_cuda_minor: bool = False
     why_unloadable: str = ""  # why its compiled part does not load
     is_unexamined: bool = False  # it has a compiled part, whose symbols cannot be read on this system
@@ -72,6 +74,7 @@ def _read_vision_or_audio(package: Package, folder: Path) -> Package:
     return replace(
         package,
         cuda=cuda_of(read_text(folder / "version.py")),
+        is_cpu_build=cuda_releases(package.name, folder) == (),
         needs_same_cuda_minor="ta_version != t_version" in read_text(folder / "_extension" / "utils.py"),
         uses_torchcodec="return load_with_torchcodec(" in read_text(folder / "__init__.py"),
     )
@@ -80,18 +83,14 @@ def _read_vision_or_audio(package: Package, folder: Path) -> Package:
 def _read_torchcodec(package: Package, folder: Path) -> Package:
     names = " ".join(os.listdir(folder))
     releases = sorted({int(number) for number in re.findall(r"libtorchcodec(?:_core|_decoder)?(\d+)\.", names)})
-    pattern = "avcodec-{}.dll" if sys.platform == "win32" else "libavcodec.so.{}"
-    is_there = any(is_findable(pattern.format(release + AVCODEC_AHEAD_OF_FFMPEG)) for release in releases)
-    return package if is_there or sys.platform == "darwin" else replace(package, missing_ffmpeg=tuple(releases))
+    return package if has_ffmpeg(releases) else replace(package, missing_ffmpeg=tuple(releases))
 
 
 def _read_bitsandbytes(package: Package, folder: Path) -> Package:
-    builds = re.findall(r"libbitsandbytes_cuda(\d+)(\d)\.(?:so|dll)", " ".join(os.listdir(folder)))
     kernel = read_text(folder / "triton" / "int8_matmul_mixed_dequantize.py")
-    is_chosen_by_user = bool(os.environ.get("BNB_CUDA_VERSION"))
     return replace(
         package,
-        cuda_builds=None if is_chosen_by_user else tuple(sorted(Release(int(a), int(b)) for a, b in builds)),
+        cuda_builds=cuda_releases(package.name, folder),
         takes_nearest_cuda="_find_cuda_libs" in read_text(folder / "cextension.py"),
         moved_triton_api="triton.ops" if "from triton.ops." in kernel else "",
     )
@@ -103,19 +102,8 @@ def _read_xformers(package: Package, folder: Path) -> Package:
     return replace(package, moved_triton_api="JITFunction.src" if assigns_src else "")
 
 
-def _read_peft(package: Package, folder: Path) -> Package:
-    """Up to 0.19 it raises, for every model, where later releases only warn."""
-    source = read_text(folder / "import_utils.py")
-    minimum = re.search(r'TORCHAO_MINIMUM_VERSION = .*"(\d[\d.]*)"', source)
-    raises = re.search(r"< TORCHAO_MINIMUM_VERSION:\s+raise ", source)
-    return replace(package, torchao_allowed=f">={minimum[1]}") if minimum and raises else package
-
-
-def _read_diffusers(package: Package, folder: Path) -> Package:
-    """Some releases import a module that torchao 0.16 removed, and report that through a logger not yet defined."""
-    before_logger = read_text(folder / "quantizers" / "torchao" / "torchao_quantizer.py").partition("\nlogger = ")[0]
-    fails = "uint4_layout" in before_logger and "\n    _update_torch_safe_globals()" in before_logger
-    return replace(package, torchao_allowed="<0.16") if fails else package
+def _read_torchao_user(package: Package, folder: Path) -> Package:
+    return replace(package, torchao_allowed=torchao_allowed(package.name, folder))
 
 
 def _read_flashinfer(package: Package, folder: Path) -> Package:
@@ -135,6 +123,6 @@ _READERS = {
     "torchcodec": _read_torchcodec,
     "bitsandbytes": _read_bitsandbytes,
     "xformers": _read_xformers,
-    "peft": _read_peft,
-    "diffusers": _read_diffusers,
+    "peft": _read_torchao_user,
+    "diffusers": _read_torchao_user,
 }

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 
 from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._machine import cuda_wheels
+from gpuguard._machine.elf import read_elf
+from gpuguard._machine.fatbins import read_targets
 from gpuguard._machine.inventory import Distribution, installed_distributions, read_text
 from gpuguard._machine.native_code import TorchLibraries
 from gpuguard._machine.nvcc import Nvcc, installed_toolkits, read_nvcc
 from gpuguard._machine.packages import package_folder
+from gpuguard._machine.torch_needs import Unloadable, find_unloadable
 
 from . import COMPANIONS
 from .ctranslate2_models import needed_libraries, out_of_reach
@@ -38,6 +42,8 @@ class Surroundings:
     absent_libraries: tuple[str, ...] = ()  # those that CTranslate2 needs, and that are nowhere
     allocator_settings: Mapping[str, str] = field(default_factory=dict, hash=False)
     has_comfyui: bool = False
+    unloadable: tuple[Unloadable, ...] = ()  # torch's own CUDA libraries
+    torchs_cudnn: int | None = None  # its major release
 
 
 def read_surroundings(machine: MachineInfo) -> Surroundings:
@@ -59,7 +65,15 @@ def read_surroundings(machine: MachineInfo) -> Surroundings:
         absent,
         {name: os.environ[name] for name in _ALLOCATOR_VARIABLES if name in os.environ},
         "comfyui-frontend-package" in distributions,
+        tuple(find_unloadable(torch)) if torch else (),
+        _torchs_cudnn(torch) if torch and absent else None,
     )
+
+
+def _torchs_cudnn(torch: Path) -> int | None:
+    main = read_elf(torch / "lib" / "libtorch_cuda.so")
+    names = " ".join(main.needed if main else (path.name for path in torch.glob("lib/cudnn64_*.dll")))
+    return int(found[1]) if (found := re.search(r"cudnn(?:64_|\.so\.)(\d+)", names)) else None
 
 
 def _read_packages(machine: MachineInfo, distributions: Mapping[str, Distribution]) -> dict[str, Package]:
@@ -70,10 +84,24 @@ def _read_packages(machine: MachineInfo, distributions: Mapping[str, Distributio
         distribution = distributions.get(name)
         folder = package_folder(_MODULES[name]) if name in _MODULES else None
         if (folder or distribution) and name not in _WITH_OWN_ROW and not name.startswith("nvidia-"):
+            extension = machine.constraints.extensions.get(name)
             package = read_package(name, folder, distribution, machine.torch, libraries)
+            if extension and distribution:  # many do not say that they need torch
+                package = replace(
+                    package or Package(name, distribution.version), why_unloadable=extension.why_unloadable
+                )
             if package:
-                packages[name] = package
+                kernels = extension.libraries if extension else _kernel_libraries(package, folder, machine)
+                targets = {target for path in kernels if machine.has_usable_gpu for target in read_targets(path)}
+                packages[name] = replace(package, targets=tuple(sorted(targets)))
     return packages
+
+
+def _kernel_libraries(companion: Package, folder: Path | None, machine: MachineInfo) -> list[Path]:
+    """The other companions work without their own kernels."""
+    cuda = machine.torch.cuda if machine.torch else None
+    patterns = {"torchvision": "_C*.*", "bitsandbytes": f"libbitsandbytes_cuda{str(cuda).replace('.', '')}.*"}
+    return list(folder.glob(patterns[companion.name])) if folder and companion.name in patterns else []
 
 
 def _builds(package: Package, distributions: Mapping[str, Distribution]) -> bool:

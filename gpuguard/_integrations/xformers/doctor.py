@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gpuguard._compat.attention import FIRST_FLASH, why_operator_unsupported
 from gpuguard._compat.install import mslk_for
 from gpuguard._compat.toolkits import Release
 from gpuguard._diagnosis.catalogue import describe
+from gpuguard._diagnosis.checks.attention_packages import why_it_does_not_load
 from gpuguard._diagnosis.checks.findings import Doctor, Finding
 from gpuguard._diagnosis.checks.machine_info import MachineInfo
-from gpuguard._diagnosis.checks.torch_fixes import companion_steps
 from gpuguard._machine.gpus import Gpu
+from gpuguard._machine.packages import package_folder
 
 from .package import XformersPackage, read_xformers_package
 
@@ -31,17 +33,24 @@ def check_xformers(machine: MachineInfo) -> Iterator[Finding]:
         fix = machine.shell.fix(mslk_for(f"cu{torch.cuda.major}{torch.cuda.minor}"))
         yield Finding(describe("xformers-dependency", summary=summary, fix=fix), {"xformers": "falls back"})
     elif built_for and not xformers.has_stable_abi and Release.parse(built_for) != Release.parse(torch.version):
-        summary = f"{name} was built for torch {built_for}, not {torch.version}."
-        fault = describe("extension-abi-mismatch", summary=summary, fix=_matching_xformers(machine))
-        yield Finding(fault, {"xformers": "falls back"})
+        yield _unloadable(f"{name} was built for torch {built_for}, not {torch.version}.", machine)
+    elif xformers.why_unloadable:
+        yield _unloadable(f"The compiled part of {name} does not load: {xformers.why_unloadable}.", machine)
     else:
         for gpu in machine.usable_gpus:
             yield from _check_operators(machine, xformers, gpu)
 
 
-def _matching_xformers(machine: MachineInfo) -> str | None:
-    steps = companion_steps("xformers", machine.constraints)
-    return machine.shell.fix(*steps) if steps else None
+def _unloadable(summary: str, machine: MachineInfo) -> Finding:
+    fix = machine.shell.fix(*machine.cure("xformers"))
+    return Finding(describe("extension-abi-mismatch", summary=summary, fix=fix), {"xformers": "falls back"})
+
+
+def _read(machine: MachineInfo) -> XformersPackage | None:
+    package, folder = read_xformers_package(), package_folder("xformers")
+    if package is None or folder is None:
+        return None
+    return replace(package, why_unloadable=why_it_does_not_load(list(folder.glob("_C.*so")), "", machine))
 
 
 def _check_operators(machine: MachineInfo, xformers: XformersPackage, gpu: Gpu) -> Iterator[Finding]:
@@ -51,8 +60,7 @@ def _check_operators(machine: MachineInfo, xformers: XformersPackage, gpu: Gpu) 
     reasons = {operator: why_operator_unsupported(operator, xformers.targets, gpu.arch) for operator in offered}
     if unsupported := next((operator for operator, reason in reasons.items() if reason), None):
         summary = f"{name} chooses the operator {unsupported}, which {reasons[unsupported]}."
-        steps = companion_steps("xformers", machine.constraints) if unsupported == "fa3" else []
-        fix = machine.shell.fix(*steps or machine.install_torch(None))
+        fix = machine.shell.fix(*machine.cure("xformers", is_outdated=True))
         fault = describe("attention-kernel-wrong-arch", summary=summary, fix=fix)
         yield Finding(fault, {"xformers": "falls back" if unsupported == "cutlass" else "repaired"})
     elif gpu.arch < FIRST_FLASH:
@@ -70,7 +78,7 @@ DOCTOR = Doctor(
     "xformers",
     [check_xformers],
     ["xformers_attention"],
-    read=lambda machine: read_xformers_package(),
+    read=_read,
     facts=_facts,
     is_absent=lambda machine, findings: _package(machine) is None,
     needs_gpu=True,

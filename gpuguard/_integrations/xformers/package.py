@@ -20,6 +20,7 @@ class XformersPackage:
     targets: tuple[Target, ...] = ()
     operators: tuple[str, ...] = ()  # the families of its own kernels that it would pick on any card
     lacks_mslk: bool = False
+    why_unloadable: str = ""  # only the doctor reads this
 
 
 def read_xformers_package() -> XformersPackage | None:
