@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gpuguard._borrowing.state import borrowing
 from gpuguard._compat.architectures import Target, parse_targets
 from gpuguard._compat.attention import FIRST_FLASH, why_cutlass_unsupported
 from gpuguard._compat.toolkits import Release
-from gpuguard._core import cpu_move
 
 
 class Backend(IntEnum):
@@ -28,13 +28,13 @@ class Backend(IntEnum):
 
 
 def is_on_gpu(tensor: Tensor) -> bool:
-    """In a job that was moved to the CPU, tensors still say that they are on the card."""
-    return tensor.is_cuda and cpu_move.move.fault is None
+    """Whether the card computes with it. With borrowed kernels, the card only holds it."""
+    return tensor.is_cuda and borrowing.fault is None
 
 
 def on_querys_gpu(query: Tensor) -> contextlib.AbstractContextManager[Any]:
     """torch picks a backend by the current card, whichever one the tensors are on."""
-    return torch.cuda.device(query.device.index) if is_on_gpu(query) else contextlib.nullcontext()
+    return torch.cuda.device(query.device.index) if query.is_cuda else contextlib.nullcontext()
 
 
 def choose(query: Tensor, *args: Any, **kwargs: Any) -> Backend:

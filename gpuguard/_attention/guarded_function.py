@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 
-from gpuguard._core import cpu_move, policy
+from gpuguard._core import policy
 from gpuguard._core.containment import contained, log_own_bug
 from gpuguard._core.dynamo import untraced
 from gpuguard._core.ladder import CannotApply, Fault, Step, forced_fault, has_outer_fallback
@@ -154,8 +154,6 @@ class GuardedFunction:
         diagnosis: Diagnosis | None
         if library.unusable:
             diagnosis = library.unusable()
-        elif cpu_move.move.fault:
-            diagnosis = cpu_move.move.fault.diagnosis
         elif inputs.device.type in ("cpu", "mps"):
             summary = f"{library.title} has no kernel for tensors on the {inputs.device.type} device."
             fix = "Move the tensors to an NVIDIA GPU, or call torch's scaled_dot_product_attention."

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 
 from gpuguard._compat.attention_builds import Stack
-from gpuguard._core import cpu_move, policy
+from gpuguard._core import policy
 from gpuguard._core.fixes import Step
 from gpuguard._core.ladder import Fault, forced_fault
 from gpuguard._core.record import Diagnosis
@@ -40,8 +40,6 @@ def missing(title: str, distribution: str, advice: Advice) -> Diagnosis:
     from gpuguard._machine.packages import installed_version, package_folder
 
     version = installed_version(distribution) if package_folder(distribution.replace("-", "_")) else None
-    if version and cpu_move.move.fault:
-        return cpu_move.move.fault.diagnosis
     if version and not torch.cuda.is_available():
         fix = "Run on an NVIDIA GPU, or ask for torch's own attention."
         return describe("attention-inputs-unsupported", f"{title} has no kernel for the CPU.", fix)

@@ -16,6 +16,7 @@ from .render import render
 
 # Set by a guard around library code that launches kernels. It has a fallback for the whole call, so inner ones yield.
 has_outer_fallback: ContextVar[bool] = ContextVar("gpuguard_has_outer_fallback", default=False)
+_IN_MESSAGE = "_gpuguard_diagnosis_in_message"
 
 
 class CannotApply(Exception):
@@ -130,7 +131,18 @@ def add_note(error: BaseException, note: str) -> None:
             error.__notes__ = [*notes, note]  # type: ignore[attr-defined, unused-ignore]
 
 
+def move_note_into_message(error: BaseException) -> None:
+    """For an error that programs catch and print, which shows no notes. Its own text stays in front."""
+    error.args = (f"{error}\n{error.__notes__.pop()}",)  # type: ignore[attr-defined, unused-ignore]
+    vars(error)[_IN_MESSAGE] = True
+
+
+def has_diagnosis_in_message(error: BaseException) -> bool:
+    return _IN_MESSAGE in vars(error)
+
+
 def is_diagnosed(error: BaseException) -> bool:
     """Whether an inner guard has already dealt with this error."""
     notes = getattr(error, "__notes__", ())
-    return isinstance(error, GuardError) or any(str(note).startswith("[gpuguard]") for note in notes)
+    has_note = any(str(note).startswith("[gpuguard]") for note in notes)
+    return has_note or isinstance(error, GuardError) or has_diagnosis_in_message(error)

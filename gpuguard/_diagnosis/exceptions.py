@@ -7,7 +7,6 @@ import itertools
 import re
 from dataclasses import replace
 
-from gpuguard._core import cpu_move
 from gpuguard._core.errors import GuardError
 from gpuguard._core.record import Diagnosis
 
@@ -20,7 +19,6 @@ from .logs.cleaning import flatten
 from .logs.ranking import rank_here
 from .this_machine import ThisMachine, narrow_down
 
-_NO_GPU = ("cpu-only-torch", "driver-unavailable", "device-not-visible")
 _COMPILER_ERROR = re.compile(r": (?:fatal )?error(?: [A-Z]{1,3}\d{4})?: (.{1,200})")  # gcc, clang, tcc and MSVC
 
 
@@ -30,13 +28,7 @@ def classify(error: BaseException) -> Diagnosis | None:
     if known := _already_diagnosed(chain):
         return known
     diagnosis = _first_certain(_matches(chain), ThisMachine())
-    return diagnosis and _true_cause(_with_compilers_reason(diagnosis, "\n".join(chains.as_texts(chain))))
-
-
-def _true_cause(diagnosis: Diagnosis) -> Diagnosis:
-    """After the move to the CPU, libraries find no card because we say so. The cause is that of the move."""
-    fault = cpu_move.move.fault
-    return fault.diagnosis if fault and not fault.is_forced and diagnosis.code in _NO_GPU else diagnosis
+    return diagnosis and _with_compilers_reason(diagnosis, "\n".join(chains.as_texts(chain)))
 
 
 def _with_compilers_reason(diagnosis: Diagnosis, text: str) -> Diagnosis:
@@ -51,13 +43,10 @@ def diagnose_error(error: BaseException) -> list[Diagnosis]:
     if known := _already_diagnosed(chain):
         return [known]
     found = rank_here(_matches(chain))
-    fault = cpu_move.move.fault
-    if fault and not fault.is_forced and any(map(messages.NEEDS_TENSORS_ON_GPU.is_in, chains.as_texts(chain))):
-        found = [fault.diagnosis]
     for member in chains.members(error):
         found += diagnose_error(member)
     by_code: dict[str, Diagnosis] = {}
-    for diagnosis in map(_true_cause, found):
+    for diagnosis in found:
         by_code.setdefault(diagnosis.code, diagnosis)
     return list(by_code.values())
 

@@ -8,8 +8,6 @@ from typing import Any
 
 import torch
 
-from gpuguard._core import cpu_move
-
 from .arguments import Arguments
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)
@@ -31,10 +29,6 @@ def check_launch(grid: tuple[int, int, int], arguments: Arguments) -> None:
         raise RuntimeError(f"Triton Error [CUDA]: invalid argument (the grid {grid} does not fit in {_MAX_GRID})")
 
 
-def has_working_gpu() -> bool:
-    return _has_gpu() and not cpu_move.is_active()
-
-
 @functools.cache
-def _has_gpu() -> bool:
+def has_working_gpu() -> bool:
     return torch.cuda.is_available()

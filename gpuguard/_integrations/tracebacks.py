@@ -11,7 +11,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from gpuguard._core import journal, policy
+from gpuguard._core import journal, ladder, policy
 from gpuguard._core.containment import contained
 from gpuguard._core.patches import Patches
 from gpuguard._core.record import Diagnosis
@@ -57,7 +57,7 @@ def _explain(error: Exception) -> None:
         return
     # Python 3.10 prints no notes, and no Python prints those on the error inside one of Inductor's wrappers.
     notes = [n for link in links(error) for n in getattr(link, "__notes__", ()) if str(n).startswith("[gpuguard]")]
-    diagnoses = [] if notes else diagnose(error)
+    diagnoses = [] if notes or any(map(ladder.has_diagnosis_in_message, links(error))) else diagnose(error)
     if not notes and not diagnoses:
         return
     vars(error)[_EXPLAINED_IN] = os.getpid()

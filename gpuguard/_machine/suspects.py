@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 from gpuguard._compat.pci_ids import arch_of
 from gpuguard._compat.toolkits import Release
@@ -13,26 +12,20 @@ from .driver import PCI_BUS, driver_fault, gpus_on_bus
 from .gpus import are_all_hidden, read_driver, read_nvml, visible_gpus
 
 
-class Suspects(NamedTuple):
-    any: bool
-    every: bool
-
-
-def suspect_gpus(is_suspect: Callable[[int, Release | None], bool], bus: Path = PCI_BUS) -> Suspects:
+def has_suspect_gpu(is_suspect: Callable[[int, Release | None], bool], bus: Path = PCI_BUS) -> bool:
     """Put a card's architecture and the driver's CUDA to `is_suspect`, for the cards that this process can use.
 
     No card is opened where the bus settles it. The answer is a reason to watch for a failure, and proves none.
     """
     if are_all_hidden():
-        return Suspects(False, False)
+        return False
     if driver := read_driver().driver:
         archs = map(arch_of, gpus_on_bus(bus))
         verdicts = {None if arch is None else is_suspect(arch, driver.cuda) for arch in archs}
         if verdicts in ({True}, {False}):
-            return Suspects(True in verdicts, True in verdicts)
+            return True in verdicts
     nvml = read_nvml()
     if driver_fault(nvml, bus):
-        return Suspects(True, True)
+        return True
     suspects = {gpu.arch for gpu in nvml.gpus if is_suspect(gpu.arch, nvml.driver.cuda if nvml.driver else None)}
-    visible = {gpu.arch for gpu in visible_gpus()} if suspects else set()
-    return Suspects(bool(visible & suspects), bool(visible) and visible <= suspects)
+    return bool(suspects) and any(gpu.arch in suspects for gpu in visible_gpus())

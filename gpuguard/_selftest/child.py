@@ -18,7 +18,8 @@ import torch
 from torch import Tensor
 
 from gpuguard import _lifecycle
-from gpuguard._core import cpu_move, journal
+from gpuguard._borrowing.state import borrowing
+from gpuguard._core import journal
 from gpuguard._diagnosis.checks import probe_values
 
 from .results import Check, Failure, Result, Skip
@@ -87,7 +88,7 @@ def _run(check: Check, device: str, scratch: Path) -> Result:
 def _poison_free_memory() -> None:
     """torch hands out freed memory as it is, and there an unwritten output could find an earlier right result."""
     torch.zeros(1, device="cuda")
-    if cpu_move.is_active():
+    if borrowing.fault:
         raise Skip("torch cannot use this card: see `gpuguard doctor`")
     if _is_capture_open():
         return

@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import FrameType
 
 RUN, AT_ONCE = "_GPUGUARD_RUN", "now"  # the hook reads these
-DEPENDENCIES = ("packaging", "pynvml", "wrapt")  # all that a guarded job imports; the commands need more
+DEPENDENCIES = ("packaging", "pynvml")  # all that a guarded job imports; the commands need more
 
 _SITECUSTOMIZE_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "pythonpath")
 _DEPENDENCY_FOLDERS = "_GPUGUARD_DEPENDENCIES"

@@ -36,7 +36,6 @@ DEPENDENCIES = (
     "rich",
     "tomlkit",
     "typing_extensions",
-    "wrapt",
 )
 MANAGERS = re.compile(r"PIP_|UV|CONDA|MAMBA|VIRTUAL_ENV|PYTHON|.*_PROXY$", re.IGNORECASE)
 linux_only = pytest.mark.skipif(WINDOWS, reason="needs uv, which Wine 8 cannot start, or Linux itself")

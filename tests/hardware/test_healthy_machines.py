@@ -12,7 +12,7 @@ from tests.support import overlays
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux builds")
 
 # The lane's own packages stay out of sight, since they go with another torch.
-OUR_DEPENDENCIES = ("nvidia-ml-py", "packaging", "wrapt", "setuptools")
+OUR_DEPENDENCIES = ("nvidia-ml-py", "packaging", "setuptools")
 EXAMINE = """
 import json, os, pathlib, sys
 from tests.jobs.healthy_machine import examine

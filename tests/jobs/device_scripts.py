@@ -86,8 +86,9 @@ def never_names_the_card():
 
 def has_bugs_of_its_own():
     """The call goes through as torch would make it, once, and the bug is logged."""
-    from gpuguard._integrations.device import decision
     from gpuguard._integrations.device.stand_in import places
+
+    from gpuguard._integrations.device import decision
 
     def bug(*args):
         raise KeyError("injected")

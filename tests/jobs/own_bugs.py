@@ -81,7 +81,7 @@ def compiled_graphs():
         "_diagnosis.exceptions:classify",
     )
     check(lambda: torch.compile(lambda x: x.sin() + 1)(torch.ones(2)), *steps)
-    view = f"{package}.cuda_graphs:allocator_conflict"
+    view = f"{package}.cuda_graphs:why_unusable"
     check(lambda: torch.compile(lambda x: x.t())(torch.ones(2, 3)), steps[0], view)  # this needs no compiler
 
 

@@ -8,19 +8,21 @@ from typing import Any
 
 import torch
 
+from gpuguard._borrowing.state import borrowing
 from gpuguard._core.record import Diagnosis
 
 
-def allocator_conflict(backend: Any, devices: frozenset[str]) -> Diagnosis | None:
-    """Inductor's trees of graphs checkpoint the allocator's memory pools, which only torch's own allocator can do."""
+def why_unusable(backend: Any, devices: frozenset[str]) -> Diagnosis | None:
     from torch._inductor import config
 
-    if not (
-        any(device.startswith("cuda") for device in devices)
-        and backend.config.get("triton.cudagraphs", config.triton.cudagraphs)
-        and backend.config.get("triton.cudagraph_trees", config.triton.cudagraph_trees)
-        and torch.cuda.get_allocator_backend() == "cudaMallocAsync"
-    ):
+    is_on_gpu = any(device.startswith("cuda") for device in devices)
+    if not (is_on_gpu and backend.config.get("triton.cudagraphs", config.triton.cudagraphs)):
+        return None
+    if borrowing.fault:  # a graph cannot record what the CPU does
+        return borrowing.fault.diagnosis
+    # Inductor's trees of graphs checkpoint the allocator's memory pools, which only torch's own allocator can do.
+    has_trees = backend.config.get("triton.cudagraph_trees", config.triton.cudagraph_trees)
+    if not (has_trees and torch.cuda.get_allocator_backend() == "cudaMallocAsync"):
         return None
     from gpuguard._diagnosis.catalogue import describe
     from gpuguard._diagnosis.this_machine import with_exact_fix

@@ -149,7 +149,7 @@ class _ForwardGraph:
         with contained("compile", "asking about CUDA graphs"):
             from . import cuda_graphs
 
-            if diagnosis := cuda_graphs.allocator_conflict(backend, self._devices):
+            if diagnosis := cuda_graphs.why_unusable(backend, self._devices):
                 return cuda_graphs.turned_off(backend), Fault(diagnosis, "compile", self.region.name)
         return backend, None
 

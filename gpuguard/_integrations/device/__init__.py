@@ -1,4 +1,4 @@
-"""The GPU itself: where torch cannot use it, the job moves to the CPU."""
+"""The GPU itself: a card that torch has no code for, and a CUDA that does not start."""
 
 from gpuguard._core.integration import Integration, PatchPoint
 

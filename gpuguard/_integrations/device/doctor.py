@@ -42,13 +42,14 @@ def check_gpus(machine: MachineInfo) -> Iterator[Finding]:
     if facts is None:
         return
     diagnoses = check_torch(facts)
+    cuda_starts = {each.code for each in diagnoses if each.severity == "error"} <= {"torch-lacks-gpu-arch"}
     for diagnosis in diagnoses:
         if diagnosis.severity != "error":
             yield Finding(diagnosis)
-        elif facts.usable:  # the job is not moved, so it fails on the one card and works on the other
+        elif facts.usable:  # nothing is borrowed, so the job fails on the one card and works on the other
             yield Finding(diagnosis, {"eager": "fails"})
         else:
-            yield Finding(diagnosis, for_all("falls back"))
+            yield Finding(diagnosis, for_all("falls back" if cuda_starts else "fails"))
     if not diagnoses and not machine.gpus and facts.torch.cuda:
         summary = "No NVIDIA card or driver is found, so a job can use only the CPU."
         yield Finding(describe("driver-unavailable", summary=summary, severity="info"))

@@ -1,74 +1,107 @@
-"""torch's first reach for a card.
+"""torch's start of CUDA, at which the cards are checked, and its failure to start.
 
-The triggers of the move must be in place before it. They go in only where a card looks unusable; elsewhere the one
-patch is on a function that torch calls once.
+On a healthy machine the only patch is on a function that torch calls once.
 """
 
 from __future__ import annotations
 
 import functools
-import traceback
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 from gpuguard._compat.builds import mismatch_codes
+from gpuguard._compat.toolkits import Release
 from gpuguard._core import policy
+from gpuguard._core.containment import contained
 from gpuguard._core.dynamo import untraced
 from gpuguard._core.patches import Patches
-from gpuguard._machine.suspects import suspect_gpus
+from gpuguard._machine.gpus import read_driver
+from gpuguard._machine.suspects import has_suspect_gpu
 from gpuguard._machine.torch_build import imported_build
 
-_in_place: list[Patches] = []
+_checks: list[Callable[[], None]] = []  # holds this guard's check of the cards while the guard is in place
 
 
 def patch(torch: ModuleType, patches: Patches) -> None:
-    _in_place[:] = [patches]
-    patches.on_undo(_in_place.clear)
-    if "device" in policy.settings.forced:
-        on_forced()
     build = imported_build(torch)
     if build.other_gpu:
         return
+
+    def keeps_cuda_from_starting(arch: int, driver: Release | None) -> bool:
+        return bool(set(mismatch_codes(build.cuda, build.targets, arch, driver)) - {"torch-lacks-gpu-arch"})
+
     if build.cuda:
-        patches.wrap(torch._C, "_cuda_init", _explain_failure)
+        patches.wrap(torch._C, "_cuda_init", _explaining_failure)
+        check = functools.partial(_check_gpus, torch, patches)
+        _checks[:] = [check]
+        patches.on_undo(_checks.clear)
+        torch.cuda._lazy_call(lambda: check in _checks and check())
     else:
-        patches.wrap(torch.cuda, "_lazy_init", _explain_failure)  # in a CPU build it always fails
-    suspects = suspect_gpus(lambda arch, driver: bool(mismatch_codes(build.cuda, build.targets, arch, driver)))
-    if suspects.any:
-        _watch(patches, doubts_every_gpu=suspects.every)
+        patches.wrap(torch.cuda, "_lazy_init", _explaining_failure)  # in a CPU build it always fails
+    if has_suspect_gpu(keeps_cuda_from_starting):
+        _watch_without_cuda(torch, patches, is_cpu_build=not build.cuda)
 
 
 def on_forced() -> None:
     """Call this when the site becomes forced after torch was imported."""
-    for patches in _in_place:
-        _watch(patches, doubts_every_gpu=True)
+    import torch
+
+    if _checks and torch.cuda.is_initialized():
+        _checks[0]()
 
 
-def _watch(patches: Patches, *, doubts_every_gpu: bool) -> None:
-    from . import triggers
+@untraced
+def _check_gpus(torch: ModuleType, patches: Patches) -> None:
+    """Other threads wait for torch's start of CUDA, so none of them meets a kernel that is yet to be replaced."""
+    with contained("device", "trying the cards"):
+        build, driver = imported_build(torch), read_driver().driver
+        capabilities = map(torch.cuda.get_device_capability, range(torch._C._cuda_getDeviceCount()))
+        arches = {major * 10 + minor for major, minor in capabilities}
+        is_in_doubt = any(mismatch_codes(build.cuda, build.targets, arch, driver and driver.cuda) for arch in arches)
+        if is_in_doubt or "device" in policy.settings.forced:
+            from . import cards
 
-    triggers.install(patches, doubts_every_gpu=doubts_every_gpu)
+            cards.decide(patches)
 
 
-def _explain_failure(start_cuda: Callable[[], Any]) -> Callable[[], Any]:
+def _watch_without_cuda(torch: ModuleType, patches: Patches, *, is_cpu_build: bool) -> None:
+    """The machine has a card. These are the other ways in which a job asks for it, or insists."""
+    if is_cpu_build:
+        patches.wrap(torch.cuda, "_is_compiled", _mentioning_absence)
+        for name in ("set_device", "_exchange_device"):
+            patches.wrap(torch.cuda, name, _explaining_failure)
+    else:
+        patches.wrap(torch._C, "_cuda_getDeviceCount", _mentioning_absence)
+    validate = "_validate_device" if hasattr(torch.serialization, "_validate_device") else "validate_cuda_device"
+    patches.wrap(torch.serialization, validate, _explaining_failure)
+
+
+def _mentioning_absence(ask: Callable[..., Any]) -> Callable[..., Any]:
     @untraced
-    @functools.wraps(start_cuda)
-    def start() -> Any:
-        try:
-            return start_cuda()
-        except (RuntimeError, AssertionError) as error:
-            if policy.is_guarded("device") and not _is_compilers_probe():
-                from . import decision
+    @functools.wraps(ask)
+    def asking(*args: Any, **kwargs: Any) -> Any:
+        answer = ask(*args, **kwargs)
+        if not answer and policy.is_guarded("device"):
+            from . import no_cuda
 
-                decision.give_up(error)
+            no_cuda.mention()
+        return answer
+
+    return asking
+
+
+def _explaining_failure(reach_for_card: Callable[..., Any]) -> Callable[..., Any]:
+    @untraced
+    @functools.wraps(reach_for_card)
+    def reaching(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return reach_for_card(*args, **kwargs)
+        except (RuntimeError, AssertionError, AttributeError) as error:
+            if policy.is_guarded("device"):
+                from . import no_cuda
+
+                no_cuda.explain(error)
             raise
 
-    return start
-
-
-def _is_compilers_probe() -> bool:
-    """Inductor tries CUDA for its cache key, in CPU jobs too, and catches the failure."""
-    return any(
-        frame.f_globals.get("__name__") == "torch._inductor.codecache" for frame, _ in traceback.walk_stack(None)
-    )
+    return reaching

@@ -14,13 +14,12 @@ from torch import Tensor
 
 from gpuguard._core import policy
 from gpuguard._core.containment import contained
+from gpuguard._core.dispatcher import Kernels, backend_key
 from gpuguard._core.ladder import CannotApply, Fault, Step
 from gpuguard._core.patches import Patches
 from gpuguard._core.record import Diagnosis
 from gpuguard._core.state import FailureCache
 from gpuguard._recovery import recover
-
-from .dispatcher import Kernels, backend_key
 
 FORWARD = "_scaled_dot_product_cudnn_attention"
 BACKWARD = "_scaled_dot_product_cudnn_attention_backward"
@@ -42,7 +41,7 @@ class _Watch:
 
     def start(self) -> None:
         for name in (FORWARD, BACKWARD):
-            self._kernels.register(name, KEY, functools.partial(self._run, name))
+            self._kernels.register(f"aten::{name}", KEY, functools.partial(self._run, name))
 
     def _run(self, name: str, *args: Any, **kwargs: Any) -> Any:
         operator = getattr(torch.ops.aten, name).default
@@ -69,7 +68,7 @@ class _Watch:
                 self._keep_watching(self._failures.get(call.signature))
         if not self._fault:
             with contained("sdpa", "leaving cuDNN's attention"):
-                self._kernels.retire(name, KEY)
+                self._kernels.retire(f"aten::{name}", KEY)
         return results
 
     def _keep_watching(self, fault: Fault | None) -> None:

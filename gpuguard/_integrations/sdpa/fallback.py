@@ -11,6 +11,8 @@ from gpuguard._attention import chunked, traceable
 from gpuguard._attention.band import CAUSAL, EVERYTHING
 from gpuguard._attention.problem import Problem
 
+HAS_CPU_FLASH = hasattr(torch.ops.aten, "_scaled_dot_product_flash_attention_for_cpu")
+
 
 class Call(NamedTuple):
     query: Tensor
@@ -74,6 +76,18 @@ def attention(call: Call) -> Tensor:
     return _batched(query[None], key[None], value[None], mask, call.recipe())[0].contiguous()
 
 
+def by_cpu_flash(call: Call) -> Tensor:
+    """For tensors on the card too, where its kernel is borrowed."""
+    flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+    mask = _additive(call.attn_mask, call.query)
+    out: Tensor = flash(*call[:3], call.dropout_p, call.is_causal, attn_mask=mask, scale=call.scale)[0]
+    return out
+
+
+def _additive(mask: Tensor | None, query: Tensor) -> Tensor | None:
+    return torch.where(mask, query.new_zeros(()), -torch.inf) if mask is not None and mask.dtype == torch.bool else mask
+
+
 def _batched(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, recipe: chunked.Recipe) -> Tensor:
     bias = None if mask is None else mask.expand(*query.shape[:-1], -1)
     query, key, value = (tensor.movedim(-2, 1) for tensor in (query, key, value))
@@ -83,8 +97,7 @@ def _batched(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, rec
 
 def _math(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, call: Call) -> Tensor:
     """torch's own, whose memory is quadratic."""
-    if mask is not None and mask.dtype == torch.bool:
-        mask = torch.where(mask, query.new_zeros(()), -torch.inf)
+    mask = _additive(mask, query)
     math = torch.ops.aten._scaled_dot_product_attention_math
     out: Tensor = math(query, key, value, mask, call.dropout_p, call.is_causal, scale=call.scale)[0]
     return out

@@ -9,22 +9,21 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from gpuguard._borrowing.state import borrowing
 from gpuguard._compat.architectures import parse_targets
 from gpuguard._compat.attention import CHECKS_DTYPE_FROM, FIRST_FLASH, why_cutlass_unsupported
-from gpuguard._compat.builds import mismatch_codes
 from gpuguard._compat.toolkits import Release
 from gpuguard._core import policy
 from gpuguard._core.containment import contained
 from gpuguard._core.dynamo import untraced
 from gpuguard._core.patches import Patches
 from gpuguard._core.state import ForkSafeLock
-from gpuguard._machine.suspects import suspect_gpus
 from gpuguard._machine.torch_build import imported_build
 
 from .flash_support import lacks_flash
 
 if TYPE_CHECKING:
-    from .dispatcher import Kernels
+    from gpuguard._core.dispatcher import Kernels
 
 _lock = ForkSafeLock()
 _site: _Site | None = None
@@ -36,11 +35,7 @@ def patch(torch: ModuleType, patches: Patches) -> None:
     if "sdpa" in policy.settings.forced:
         site.step_in("CUDA", "CPU")
     build = imported_build(torch)
-    if build.other_gpu:
-        return
-    if suspect_gpus(lambda arch, driver: bool(mismatch_codes(build.cuda, build.targets, arch, driver))).any:
-        site.watch_math_switch("CPU")  # the job may be moved there, with the GPU's backends forced
-    if build.cuda:
+    if build.cuda and not build.other_gpu:
         torch.cuda._lazy_call(site.check_gpus)
 
 
@@ -57,8 +52,16 @@ class _Site:
         self._kernels: dict[str, Kernels] = {}  # by the device's dispatch key
         self._lasting: set[str] = set()
         patches.on_undo(self._end)
+        borrowing.when_begun.append(self._serve_borrowed)
+        if borrowing.fault:
+            self._serve_borrowed()
+
+    def _serve_borrowed(self) -> None:
+        """torch's fused attention has no CPU kernel to borrow, and its math backend needs quadratic memory."""
+        self.step_in("CUDA")
 
     def _end(self) -> None:
+        borrowing.when_begun.remove(self._serve_borrowed)
         with _lock:
             self._patches = None
             while self._kernels:
@@ -79,29 +82,29 @@ class _Site:
             if (has_old and may_pick_wrongly) or any(why_cutlass_unsupported(targets, arch) for arch in arches):
                 self.step_in("CUDA")
             elif any(lacks_flash(torch, arch) for arch in arches):
-                self.watch_math_switch("CUDA")
+                self._watch_math_switch()
             if has_new:
                 from . import cudnn_guard
 
                 cudnn_guard.patch(patches)
 
-    def watch_math_switch(self, device_key: str) -> None:
+    def _watch_math_switch(self) -> None:
         """torch finds no kernel only while its math backend is off, and every way to turn that off ends here."""
 
-        def watch(switch: Callable[[bool], Any]) -> Callable[[bool], Any]:
-            def set_sdp_use_math(is_on: bool) -> None:
-                switch(is_on)
-                if is_on:
-                    self._step_out(device_key)
+        def watch(switch: Callable[..., Any]) -> Callable[..., Any]:
+            def set_sdp_use_math(*args: Any, **kwargs: Any) -> None:
+                switch(*args, **kwargs)
+                if self._torch._C._get_math_sdp_enabled():
+                    self._step_out("CUDA")
                 else:
-                    self._register(device_key)
+                    self._register("CUDA")
 
             return untraced(set_sdp_use_math)
 
         if self._patches is not None:
             self._patches.wrap(self._torch._C, "_set_sdp_use_math", watch)
         if not self._torch._C._get_math_sdp_enabled():
-            self._register(device_key)
+            self._register("CUDA")
 
     def step_in(self, *device_keys: str) -> None:
         """For good."""
@@ -124,7 +127,7 @@ class _Site:
         if device_key not in self._kernels or device_key in self._lasting:
             return
         with contained("sdpa", "leaving the dispatcher"):
-            from .dispatcher import other_threads_wait
+            from gpuguard._core.dispatcher import other_threads_wait
 
             with _lock:
                 if other_threads_wait() and (kernels := self._kernels.pop(device_key, None)):

@@ -15,9 +15,11 @@ from gpuguard._attention import backends
 from gpuguard._attention.backends import Backend, gpu_arch, lacks_dtype, why_efficient_unsupported
 from gpuguard._attention.faults import describe, name_device
 from gpuguard._attention.traceable import is_traced
+from gpuguard._borrowing.state import borrowing
 from gpuguard._compat.attention import FIRST_FLASH
-from gpuguard._core import cpu_move, notices, policy, tracing
+from gpuguard._core import notices, policy, tracing
 from gpuguard._core.containment import contained
+from gpuguard._core.dispatcher import Kernels, backend_key
 from gpuguard._core.ladder import Fault, Step, forced_fault
 from gpuguard._core.notices import Notice
 from gpuguard._core.patches import Patches
@@ -27,7 +29,6 @@ from gpuguard._diagnosis import messages
 from gpuguard._recovery import recover
 
 from . import fallback
-from .dispatcher import Kernels, backend_key
 from .flash_support import lacks_flash
 
 BY_OWN_GPU = "repaired by letting torch pick again, for the card that holds the tensors"
@@ -40,9 +41,9 @@ def register(device_key: str, patches: Patches) -> Kernels:
     kernels = Kernels()
     # Above autograd, so that whatever stands in is differentiated. Inference mode skips that key.
     for key in (f"Autograd{device_key}", device_key):
-        kernels.register("scaled_dot_product_attention", key, functools.partial(_attention, patches))
+        kernels.register("aten::scaled_dot_product_attention", key, functools.partial(_attention, patches))
     if device_key == "CUDA":
-        kernels.register("_native_multi_head_attention", "BackendSelect", _multi_head_attention)
+        kernels.register("aten::_native_multi_head_attention", "BackendSelect", _multi_head_attention)
     return kernels
 
 
@@ -63,6 +64,8 @@ def _choose(call: fallback.Call) -> Backend:
 
 def _attention(patches: Patches, *args: Any, **kwargs: Any) -> Tensor:
     call, notice = fallback.Call(*args, **kwargs), None
+    if borrowing.fault and call.query.is_cuda:
+        return _on_borrowed_kernels(call, patches)
     with contained("sdpa", "choosing a backend"), policy.entered(tracing.traced_scope()):
         notice = _check(call)
     if notice is None:
@@ -79,6 +82,19 @@ def _attention(patches: Patches, *args: Any, **kwargs: Any) -> Tensor:
             return _torchs_own(call)
         with _switched_on("mem_efficient"):
             return _torchs_own(call)
+
+
+def _on_borrowed_kernels(call: fallback.Call, patches: Patches) -> Tensor:
+    """The device guard has said why. A call that a healthy card would reject is left to torch."""
+    query = call.query
+    may_choose = torch._C._get_math_sdp_enabled()
+    if not call.is_valid() or not (may_choose or _lacks_backends(query.device) or _choose(call) is not Backend.NONE):
+        return _torchs_own(call)
+    if is_traced(query):
+        _bypass_autograd_cache(patches)
+    if may_choose and fallback.HAS_CPU_FLASH and _choose(call) is Backend.FLASH:
+        return fallback.by_cpu_flash(call)
+    return fallback.attention(call)
 
 
 def _check(call: fallback.Call) -> Notice | None:
@@ -138,7 +154,7 @@ def _wrong_gpu_fault(device: torch.device) -> Fault:
 
 def _lacks_backends(device: torch.device) -> bool:
     """On a card that has them all, a backend that rejects its inputs is the program's own business."""
-    return lacks_flash(torch, gpu_arch(device)) if device.type == "cuda" else cpu_move.is_active()
+    return device.type == "cuda" and lacks_flash(torch, gpu_arch(device))
 
 
 def _where(device: torch.device) -> str:

@@ -12,10 +12,11 @@ import torch
 
 from gpuguard._attention.backends import gpu_arch, lacks_dtype, torch_targets
 from gpuguard._attention.faults import describe, name_device
+from gpuguard._borrowing.state import borrowing
 from gpuguard._compat.architectures import Target, covers, parse_targets
 from gpuguard._compat.attention import family, is_torchs_own, why_cutlass_unsupported, why_operator_unsupported
 from gpuguard._compat.toolkits import Release
-from gpuguard._core import cpu_move, notices, policy, tracing
+from gpuguard._core import notices, policy, tracing
 from gpuguard._core.dynamo import constant
 from gpuguard._core.ladder import Fault, forced_fault
 from gpuguard._core.notices import Notice
@@ -97,8 +98,8 @@ def _wheel_targets(op: Any) -> tuple[Target, ...]:
 def _why_unsupported(op: Any, device: torch.device) -> str:
     if device.type != "cuda" or torch.version.hip:
         return ""
-    if cpu_move.is_active():
-        return "cannot run on the CPU that stands in for the card"
+    if borrowing.fault and is_torchs_own(op.NAME):
+        return "is one of torch's own kernels, which are not in use on this card"
     if seen := _seen_to_fail.get((family(op.NAME), device)):
         return seen
     if is_torchs_own(op.NAME):
@@ -127,8 +128,8 @@ def _fault(device: torch.device, dtype: torch.dtype, unsupported: Any, asked: An
 
 
 def _diagnose(device: torch.device, dtype: torch.dtype, unsupported: Any, asked: Any) -> Diagnosis:
-    if cpu_move.move.fault:
-        return cpu_move.move.fault.diagnosis
+    if borrowing.fault and device.type == "cuda":
+        return borrowing.fault.diagnosis
     found = {"xformers": getattr(sys.modules.get("xformers"), "__version__", None)}
     subject = f"the operator {asked.NAME}" if asked else "any operator of xformers"
     if device.type != "cuda":

@@ -2,29 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..redirects import Function
 
-
-def find(name: str) -> Function | None:
-    if name in _STAND_INS and not torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "CPU"):
-        return _STAND_INS[name]
-    return None
-
-
-def _unscale(gradients: list[Tensor], found_inf: Tensor, inverse_scale: Tensor) -> None:
+def unscale(gradients: list[Tensor], found_inf: Tensor, inverse_scale: Tensor) -> None:
     for gradient in gradients:
         if not gradient.isfinite().all():
             found_inf.fill_(1)
         gradient.mul_(inverse_scale.item())
 
 
-def _update_scale(
+def update_scale(
     scale: Tensor, successes: Tensor, found_inf: Tensor, growth: float, backoff: float, interval: int
 ) -> Tensor:
     if found_inf.item():
@@ -37,7 +28,7 @@ def _update_scale(
     return scale
 
 
-def _adam(*lists: list[Tensor], is_decoupled: bool, **options: Any) -> None:
+def adam(*lists: list[Tensor], is_decoupled: bool, **options: Any) -> None:
     weights, gradients, means, squares, peaks, steps = lists
     lr, beta1, beta2, decay = (float(options[name]) for name in ("lr", "beta1", "beta2", "weight_decay"))
     if options.get("found_inf") is not None and options["found_inf"].item():
@@ -57,11 +48,3 @@ def _adam(*lists: list[Tensor], is_decoupled: bool, **options: Any) -> None:
             peaks[index].copy_(square)
         spread = (square / (1 - beta2 ** step.item())).sqrt() + options["eps"]
         stored.copy_(weight - lr / (1 - beta1 ** step.item()) * mean / spread)
-
-
-_STAND_INS: dict[str, Function] = {
-    "_amp_foreach_non_finite_check_and_unscale_": _unscale,
-    "_amp_update_scale_": _update_scale,
-    "_fused_adam_": functools.partial(_adam, is_decoupled=False),
-    "_fused_adamw_": functools.partial(_adam, is_decoupled=True),
-}

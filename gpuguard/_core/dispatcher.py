@@ -35,11 +35,10 @@ def other_threads_wait() -> bool:
 
 
 class Kernels:
-    """Registrations for aten operators, which last until `remove`."""
+    """Registrations, which last until `remove`. An operator is named as "aten::add.Tensor"."""
 
     def __init__(self) -> None:
-        # Not torch.library.Library: it would claim the slots, and then refuse the program's own registrations.
-        self._library: Any = torch._C._dispatch_library("IMPL", "aten", "")
+        self._libraries: dict[str, Any] | None = {}  # by namespace
         self._operators: set[str] = set()
 
     def register(self, operator: str, key: str, kernel: Callable[..., Any]) -> None:
@@ -50,21 +49,38 @@ class Kernels:
         self._register(operator, key, torch.library.fallthrough_kernel)
 
     def _register(self, operator: str, key: str, kernel: Callable[..., Any]) -> None:
-        if self._library is None:
+        if self._libraries is None:
             return
+        namespace, _, name = operator.partition("::")
+        if namespace not in self._libraries:
+            # Not torch.library.Library: it would claim the slots, and then refuse the program's own registrations.
+            self._libraries[namespace] = torch._C._dispatch_library("IMPL", namespace, "")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # "Overriding a previously registered kernel"
-            self._library.impl(operator, key, kernel)
+            self._libraries[namespace].impl(name, key, kernel)
         self._operators.add(operator)
         _forget_table(operator)
 
     def remove(self) -> None:
-        library, self._library = self._library, None
-        if hasattr(library, "reset"):  # older releases unregister when the last reference goes
-            library.reset()
+        libraries, self._libraries = self._libraries or {}, None
+        while libraries:
+            if hasattr(library := libraries.popitem()[1], "reset"):
+                library.reset()
+            del library  # older releases unregister when the last reference goes
         for operator in self._operators:
             _forget_table(operator)
 
 
+def split_name(operator: str) -> tuple[str, str, str]:
+    """The namespace, name and overload."""
+    namespace, _, rest = operator.partition("::")
+    name, _, overload = rest.partition(".")
+    return namespace, name, overload
+
+
 def _forget_table(operator: str) -> None:
-    getattr(torch.ops.aten, operator).default._dispatch_cache.clear()  # torch.compile's copy
+    """torch.compile has its own copy, for the operators that Python has looked up."""
+    namespace, name, overload = split_name(operator)
+    packet = vars(getattr(torch.ops, namespace)).get(name)
+    if found := packet and vars(packet).get(overload or "default"):
+        found._dispatch_cache.clear()
