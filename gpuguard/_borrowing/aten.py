@@ -26,7 +26,7 @@ _NEEDS_NO_KERNEL = re.compile(
 )
 # These have no CUDA entry, yet reach CUDA code without dispatching again, or are called only for CPU tensors.
 _ALSO_SERVED = re.compile(
-    r"aten::(copy_|_?convolution|convolution_backward|_scaled_dot_product_flash_attention_for_cpu(_backward)?)"
+    r"aten::(copy_|mode\.values|nanmean\.out|_?convolution|convolution_backward|_scaled_dot_product_flash_attention_for_cpu(_backward)?)"
 )
 # Most operators of these layouts work on the dense tensors inside, and so are served already.
 _OTHER_LAYOUTS = ("SparseCUDA", "SparseCsrCUDA", "NestedTensorCUDA", "QuantizedCUDA")
@@ -92,10 +92,12 @@ def _copies_without_kernel(arguments: Arguments) -> bool:
 
 
 def _copy(operator: Operator, arguments: Arguments) -> Tensor:
-    target, source = arguments["self"], arguments["src"]
+    target: Tensor = arguments["self"]
+    source: Tensor = arguments["src"]
     if are_alike(target, source) or source._is_zerotensor() or target._is_zerotensor():
         return copy_alike(target, source, arguments.get("non_blocking", False))
-    return copy_by_host(operator, arguments)
+    copy_by_host(target, source)
+    return target
 
 
 def _fill(operator: Operator, arguments: Arguments) -> Tensor:

@@ -13,9 +13,9 @@ _MAY_BE_ON_HOST = {"input_lengths", "target_lengths", "cpu_nested_shape_example"
 _INDEXES = re.compile(r"index|_index_put_impl_")
 _LACKS_INTEGERS = re.compile(
     r"(mm|bmm|addmm|addbmm|baddbmm|addmv|dot|vdot)_?|_?convolution|(avg|max)_pool[23]d(_with_indices)?"
-    r"|_?upsample_bi(linear|cubic)2d(_aa)?"
+    r"|_?upsample_bi(linear|cubic)2d(_aa)?|native_dropout(_backward)?"
 )
-_LACKS_HALF = re.compile(r"(igammac?|histc)_?")
+_LACKS_HALF = re.compile(r"(igammac?|histc|angle)_?")
 _TAKES_ONE_TYPE = re.compile(r"native_(layer|group)_norm")
 _TRANSFORMS = re.compile(r"_fft_(r2c|c2c|c2r)")
 

@@ -16,7 +16,7 @@ from . import card_rules, precision, stand_ins
 from .mirror import Mirror
 from .operators import Arguments, Operator, map_tensors, tensors_in
 from .randomness import host_generator
-from .transfers import HOST, is_dense, is_plain, store, upload
+from .transfers import HOST, is_dense, is_expanded, is_plain, store, upload
 
 _LACKS_TYPE = re.compile(r"not implemented for '(Half|BFloat16|ComplexHalf)'")
 
@@ -37,16 +37,15 @@ def run_on_host(operator: Operator, arguments: Arguments) -> Any:
     return _HostCall(operator, arguments, device, widening).run()
 
 
-def copy_by_host(operator: Operator, arguments: Arguments) -> Tensor:
+def copy_by_host(target: Tensor, source: Tensor) -> None:
     """copy_, which may name two devices."""
-    target, source = arguments["self"], arguments["src"]
-    mirror = Mirror([source] if source.is_cuda else [], [target] if target.is_cuda else [], {})
+    may_overlap = target.is_cuda and (is_expanded(target) or torch._C._is_alias_of(target, source))
+    mirror = Mirror([source] if source.is_cuda else [], [target] if may_overlap else [], {})
     values = mirror.host(source)
-    if not (target.is_cuda and is_dense(target) and values.dim() <= target.dim() and values.shape != target.shape):
-        values = mirror.host(target).copy_(values)  # torch's own checks, of overlaps too
+    if may_overlap or not target.is_cuda:  # torch's own copy_ then makes its checks
+        values = mirror.host(target).copy_(values)
     if target.is_cuda:
         store(target, values.expand(target.shape))
-    return target  # type: ignore[no-any-return]
 
 
 @functools.cache
@@ -74,7 +73,7 @@ class _HostCall:
         operator, kernel = self._operator, _host_kernel(self._operator)
         host = self._fetch()
         suspects = [pair for name in operator.maybe_written.intersection(host) for pair in self._pairs(name, host)]
-        before = [_bytes_of(copy).clone() for _, copy in suspects]
+        before = [_bytes_of(copy) for _, copy in suspects]
         result = kernel(host)
         for name in operator.written.intersection(host):
             for card, copy in self._pairs(name, host):
@@ -138,7 +137,7 @@ def _as_tensor(number: complex, operands: list[Tensor]) -> Tensor:
 
 
 def _bytes_of(tensor: Tensor) -> Tensor:
-    """To compare by, since NaN differs from itself."""
+    """A copy to compare by, since NaN differs from itself."""
     if not is_plain(tensor):
         return torch.empty(0, device=HOST)
-    return tensor.resolve_conj().resolve_neg().reshape(-1).contiguous().view(torch.uint8)
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device=HOST).copy_(tensor).view(-1).view(torch.uint8)

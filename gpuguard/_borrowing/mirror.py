@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .transfers import HOST, is_plain, load, span, with_bits_of
+from .transfers import HOST, is_expanded, is_plain, load, span, with_bits_of
 
 
 class _Extent(NamedTuple):
@@ -23,6 +23,7 @@ class Mirror:
     def __init__(self, read: list[Tensor], unread: list[Tensor], wider: Mapping[torch.dtype, torch.dtype]) -> None:
         """The values of `unread` are not fetched. `wider` gives the types that are changed on the way."""
         self._hosts: dict[int, Tensor] = {}
+        self._read = {id(tensor): tensor for tensor in read}
         extents = []
         for tensor in {id(tensor): tensor for tensor in (*read, *unread)}.values():
             if is_plain(tensor):
@@ -33,7 +34,7 @@ class Mirror:
                 self._hosts[id(tensor)] = host.to(wider[host.dtype]) if host.dtype in wider else host
         for group in _overlapping(extents):
             self._allocate(group, wider)
-        for tensor in {id(tensor): tensor for tensor in read}.values():
+        for tensor in self._read.values():
             if is_plain(tensor):
                 load(self._hosts[id(tensor)], tensor)
 
@@ -41,8 +42,11 @@ class Mirror:
         low, _, first = group[0]
         dtype = wider.get(first.dtype, first.dtype)
         if len(group) == 1:
-            host = torch.empty_strided(first.shape, first.stride(), dtype=dtype, device=HOST)
-            self._hosts[id(first)] = with_bits_of(first, host)
+            if id(first) in self._read or is_expanded(first):
+                host = with_bits_of(first, torch.empty_strided(first.shape, first.stride(), dtype=dtype, device=HOST))
+            else:  # some CPU kernels, such as gelu's, take an output for contiguous that is not
+                host = torch.empty(first.shape, dtype=dtype, device=HOST)
+            self._hosts[id(first)] = host
             return
         size = first.element_size()
         block = torch.empty((max(extent.end for extent in group) - low) // size, dtype=dtype, device=HOST)

@@ -44,6 +44,10 @@ def is_dense(tensor: Tensor) -> bool:
     return True
 
 
+def is_expanded(tensor: Tensor) -> bool:
+    return any(size > 1 and not stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+
+
 def are_alike(one: Tensor, other: Tensor) -> bool:
     """Whether a copy of bytes is a copy of values."""
     return (

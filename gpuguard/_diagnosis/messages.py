@@ -44,14 +44,6 @@ NO_CODE_FOR_GPU = Message(
     *NO_KERNEL_IMAGE, *PTX_TOO_NEW_FOR_DRIVER, "invalid device function", "symbol not found", "PTX JIT"
 )
 
-NEEDS_TENSORS_ON_GPU = Message(
-    "cannot be accessed from Triton (cpu tensor?)",
-    "{Input tensors|All input tensors|tensors|q|x} {must be|need to be} on {cuda|the same GPU|GPU}",
-    "Expected a cuda device, but got: cpu",
-    "Expected {NAME}.is_cuda() to be true",
-    "device=cpu (supported: ",
-)
-
 FROM_A_WORKER = Message("Traceback (most recent call last)", "An exception occurred in a subprocess")
 OUT_OF_SHARED_MEMORY = Message("out of resource")
 

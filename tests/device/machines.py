@@ -13,6 +13,7 @@ from gpuguard._machine.distributions import TritonPackage
 from gpuguard._machine.gpus import Driver, Gpu, NvmlInfo
 from gpuguard._machine.host import VC_RUNTIME, Compiler, Dll, Host, Windows
 from gpuguard._machine.libraries import Libraries
+from gpuguard._machine.packages import installed_version
 from gpuguard._machine.torch_build import TorchBuild
 
 UP_TO_HOPPER = parse_targets("sm_50 sm_60 sm_70 sm_75 sm_80 sm_86 sm_90")
@@ -60,3 +61,8 @@ def windows(*archs, host=None, system=None, **changes):
     )
     new_host = replace(described.host, python_home=PYTHON_HOME, windows=replace(healthy, **system or {}), **host or {})
     return replace(described, host=new_host, constraints=replace(described.constraints, platform="windows"))
+
+
+def card_without_code():
+    """A simulated card that the installed torch has no code for."""
+    return "p40" if Release.parse(installed_version("torch")) >= Release(2, 8) else "rtx5080"

@@ -1,26 +1,15 @@
-"""A moved job sees what it would see on a working card: the same scripts and programs run on both."""
+"""A job on borrowed kernels sees what it would see on a working card: the same scripts and programs run on both."""
 
 import functools
 
 import pytest
 
+from tests.device.machines import card_without_code
 from tests.support.observations import differences
-from tests.support.overlays import cpu_torch
 
-pytestmark = pytest.mark.xdist_group("like-a-card")
+pytestmark = [pytest.mark.xdist_group("like-a-card"), pytest.mark.stack("2.1", "2.8", "2.16")]
 
 PROGRAMS, COMPILED_PROGRAMS = 50, 1
-LACKS = "torch-lacks-gpu-arch"
-# For each lane, a machine on which its torch can use no card, and the cause.
-BROKEN = {
-    "2.1": ({"gpu": "rtx5080"}, LACKS),
-    "2.8": ({"gpu": "p40"}, LACKS),
-    "2.16": ({"gpu": "rtx3060", "driver": "551.61"}, "driver-too-old"),
-    "cpu-build": ({"gpu": "p40", "driver": "551.61"}, "cpu-only-torch"),
-}
-each_build = pytest.mark.parametrize(
-    "build", [pytest.param(build, marks=pytest.mark.stack(build.replace("cpu-build", "2.8"))) for build in BROKEN]
-)
 
 
 @functools.cache
@@ -31,41 +20,36 @@ def on_a_card(machine):
 
 
 @functools.cache
-def moved(machine, build):
-    overlays = [cpu_torch()] if build == "cpu-build" else []
-    return machine(**BROKEN[build][0], overlays=overlays).run("device:observe", PROGRAMS, COMPILED_PROGRAMS, True)
+def borrowed(machine):
+    return machine(gpu=card_without_code(), protect_memory=True).run(
+        "device:observe", PROGRAMS, COMPILED_PROGRAMS, True
+    )
 
 
-@each_build
-def test_generated_programs(machine, build):
-    got, expected = moved(machine, build).value["programs"], on_a_card(machine)["programs"]
+def test_generated_programs(machine):
+    got, expected = borrowed(machine).value["programs"], on_a_card(machine)["programs"]
     steps = [step for program in expected.values() for step in program if "step" in step]
     assert sum("raised" in step for step in steps) < len(steps) / 10
     first_in_each = [next(differences(got[seed], expected[seed], f"seed {seed}"), None) for seed in expected]
     assert not any(first_in_each), "\n".join(filter(None, first_in_each))
 
 
-@each_build
-def test_ordinary_scripts(machine, build):
-    got, expected = moved(machine, build).value["idioms"], on_a_card(machine)["idioms"]
+def test_ordinary_scripts(machine):
+    got, expected = borrowed(machine).value["idioms"], on_a_card(machine)["idioms"]
     failures = [seen["failed"] for seen in (*got.values(), *expected.values()) if isinstance(seen, dict)]
     assert not failures, "\n".join(failures)
     found = [line for name in expected for line in differences(got[name], expected[name], name)]
     assert not found, "\n".join(found)
 
 
-@each_build
-def test_first_touches_a_job_without_one_and_bugs_of_the_guard(machine, build):
-    failures = [f"{name}: {text}" for name, text in moved(machine, build).value["forks"].items() if text]
+def test_every_first_touch_of_the_card(machine):
+    failures = [f"{name}: {text}" for name, text in borrowed(machine).value["forks"].items() if text]
     assert not failures, "\n".join(failures)
 
 
-@each_build
-def test_the_move_is_said_twice(machine, build):
-    outcome = moved(machine, build)
-    assert (BROKEN[build][1], "fell-back") in outcome.actions
-    start, end = outcome.output.split("THIS JOB RAN ON THE CPU")
-    assert start.count("THIS JOB IS RUNNING ON THE CPU") == 1
-    for message in (start, end):
-        assert "GPUGUARD_DISABLE=device" in message
-        assert "--index-url https://download.pytorch.org/whl/cu12" in message
+def test_it_is_said_once_with_the_fix(machine):
+    outcome = borrowed(machine)
+    assert ("torch-lacks-gpu-arch", "fell-back") in outcome.actions
+    _, message = outcome.output.split("OPERATORS ARE RUNNING ON THE CPU")
+    assert "GPUGUARD_DISABLE=device" in message
+    assert "--index-url https://download.pytorch.org/whl/cu1" in message

@@ -8,9 +8,7 @@ from dataclasses import replace
 import pytest
 
 import gpuguard
-from gpuguard._core import cpu_move
 from gpuguard._core.containment import RAISE_OWN_BUGS
-from gpuguard._core.ladder import Fault
 from gpuguard._diagnosis import this_machine
 from gpuguard._diagnosis.catalogue import CAUSES, describe
 from gpuguard._diagnosis.exceptions import classify
@@ -168,13 +166,6 @@ def test_a_failure_that_the_program_has_made_its_own_is_explained_but_not_absorb
     source = "try:\n    raise RuntimeError(text)\nexcept RuntimeError as error:\n    raise ValueError(f'no: {error}')"
     error = raised(source, text=NO_COMPILER)
     assert (code_of(error), [found.code for found in gpuguard.diagnose(error)]) == (None, ["no-compiler"])
-
-
-def test_after_the_move_to_the_cpu_its_cause_is_the_only_one(monkeypatch):
-    cause = describe("torch-lacks-gpu-arch")
-    monkeypatch.setattr(cpu_move.move, "fault", Fault(cause, "device", ""))
-    for text in ("No CUDA GPUs are available", "Pointer argument (at 0) cannot be accessed from Triton (cpu tensor?)"):
-        assert gpuguard.diagnose(RuntimeError(text)) == [cause]
 
 
 @pytest.mark.parametrize("part", ["confirm", "exact_fix", "tailored_fix"])

@@ -64,32 +64,31 @@ print([*map(str, gpus.read_nvml().gpus), str(gpus.read_nvml().driver.cuda)])
 
 
 P40, RTX_4090, H100, UNLISTED = "0x1b38", "0x2684", "0x2330", "0x4000"
-NONE, SOME, ALL = (False, False), (True, False), (True, True)
 
 
 @pytest.mark.parametrize(
-    ("gpu", "bus", "visible", "suspects", "opens_cards"),
+    ("gpu", "bus", "visible", "is_suspect", "opens_cards"),
     [
-        ("rtx4090 h100", [RTX_4090, H100], None, NONE, False),
-        ("p40", [P40], None, ALL, False),
-        ("p40", [P40], "", NONE, False),
-        ("p40 rtx4090", [P40, RTX_4090], None, SOME, True),
-        ("p40 rtx4090", [P40, RTX_4090], "0", NONE, True),
-        ("p40 rtx4090", [P40, RTX_4090], "1", ALL, True),
-        ("rtx4090", [P40, RTX_4090], None, NONE, True),  # a container that was given one of the host's cards
-        ("p40", [UNLISTED], None, ALL, True),
-        ("p40", [], None, ALL, True),  # Windows and WSL2
+        ("rtx4090 h100", [RTX_4090, H100], None, False, False),
+        ("p40", [P40], None, True, False),
+        ("p40", [P40], "", False, False),
+        ("p40 rtx4090", [P40, RTX_4090], None, True, True),
+        ("p40 rtx4090", [P40, RTX_4090], "0", False, True),
+        ("p40 rtx4090", [P40, RTX_4090], "1", True, True),
+        ("rtx4090", [P40, RTX_4090], None, False, True),  # a container that was given one of the host's cards
+        ("p40", [UNLISTED], None, True, True),
+        ("p40", [], None, True, True),  # Windows and WSL2
     ],
 )
-def test_cards_are_opened_only_if_the_bus_leaves_a_doubt(machine, tmp_path, gpu, bus, visible, suspects, opens_cards):
+def test_cards_are_opened_only_if_the_bus_leaves_a_doubt(machine, tmp_path, gpu, bus, visible, is_suspect, opens_cards):
     for slot, device_id in enumerate(bus):
         (tmp_path / str(slot)).mkdir()
         for name, value in {"vendor": "0x10de", "class": "0x030200", "device": device_id}.items():
             (tmp_path / str(slot) / name).write_text(f"{value}\n")
     script = f"""
 from pathlib import Path
-from gpuguard._machine.suspects import suspect_gpus
+from gpuguard._machine.suspects import has_suspect_gpu
 os.environ["SIMGPU_FASTEST"] = "{len(gpu.split()) - 1}"
-print([tuple(suspect_gpus(lambda arch, driver: arch < 70, Path({str(tmp_path)!r}))), attachments() > 0])
+print([has_suspect_gpu(lambda arch, driver: arch < 70, Path({str(tmp_path)!r})), attachments() > 0])
 """
-    assert answer(machine(gpu=gpu), script, CUDA_VISIBLE_DEVICES=visible) == [suspects, opens_cards]
+    assert answer(machine(gpu=gpu), script, CUDA_VISIBLE_DEVICES=visible) == [is_suspect, opens_cards]

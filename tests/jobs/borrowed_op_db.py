@@ -9,7 +9,7 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_map
 
-import gpuguard
+import gpuguard  # noqa: F401
 
 HALF = {torch.float16: 0.01, torch.bfloat16: 0.06}  # relative errors, for composites that round at several steps
 # Their results are unspecified or random, or their samples are not for a device.
@@ -50,85 +50,92 @@ def placed(arguments, device, half=None):
 
 def observe(function, sample, device, half=None, *, into=None, differentiates=False):
     """The results, then all the memory of the arguments, then the gradients."""
-    (first, args, kwargs, out), storages = placed((sample.input, sample.args, sample.kwargs, into), device, half)
-    results = function(first, *args, **kwargs, **({} if into is None else {"out": out}))
-    inputs = tensors_in((first, args, kwargs))
+    (first, args, kwargs), storages = placed((sample.input, sample.args, sample.kwargs), device, half)
+    results = function(first, *args, **kwargs, **({} if into is None else {"out": into}))
     outputs = [t for t in tensors_in(results) if t.requires_grad and t.layout == torch.strided]
     if differentiates and outputs:
         slopes = [(torch.arange(t.numel()) % 3 + 1).view(t.shape).to(t.dtype).to(t.device) for t in outputs]
         torch.autograd.backward(outputs, slopes)
-    gradients = [t.grad for t in inputs if t.is_leaf and t.grad is not None]
-    seen = (*tensors_in(results), *storages.values(), *gradients)
+    gradients = [t.grad for t in tensors_in((first, args, kwargs)) if t.is_leaf and t.grad is not None]
+    seen = (*tensors_in(results if into is None else into), *storages.values(), *gradients)
     return [t.detach().cpu().to_dense() for t in seen], results
 
 
+def with_gaps(tensor):
+    return tensor.new_zeros(*tensor.shape, 2)[..., 0]
+
+
 def forms(op, sample, result):
-    """Each way to call it, as the function, the sample and the options of `observe`."""
+    """Each way to call it: its name, the function, the sample, and what makes its `out` from a result."""
     plain = sample.transform(lambda value: value.detach() if isinstance(value, torch.Tensor) else value)
-    yield "plain", op, sample, {"differentiates": True}
-    if all(t.layout == torch.strided for t in tensors_in((sample.input, sample.args))) and "strided" not in op.name:
-        yield "gaps", op, plain.noncontiguous(), {}
-    if op.inplace_variant:
-        yield "in place", op.inplace_variant, plain, {}
-    if op.supports_out and all(t.layout == torch.strided for t in tensors_in(result)):
-        outs = result if isinstance(result, torch.Tensor) else tuple(result) if tensors_in(result) else None
-        yield "resized out", op, plain, {"into": tree_map(lambda t: t.new_empty(0), outs)}
-        yield "out with gaps", op, plain, {"into": tree_map(lambda t: t.new_zeros(*t.shape, 2)[..., 0], outs)}
+    yield "plain", op, sample, None
+    if any(t.layout != torch.strided for t in tensors_in((sample.input, sample.args, result))):
+        return
+    if "strided" not in op.name:
+        yield "gaps", op, plain.noncontiguous(), None
+    if op.inplace_variant and getattr(result, "dtype", None) == getattr(sample.input, "dtype", None):
+        yield "in place", op.inplace_variant, plain, None
+    if op.supports_out and tensors_in(result):
+        yield "resized out", op, plain, lambda tensor: tensor.new_empty(0)
+        yield "out with gaps", op, plain, with_gaps
 
 
 def difference(got, wanted, dtype):
     if len(got) != len(wanted):
         return f"{len(got)} tensors for {len(wanted)}"
     for position, (ours, theirs) in enumerate(zip(got, wanted, strict=True)):
-        if ours.dim() == 1 and not len(theirs.shape) - 1 and dtype in HALF and 0 in (len(ours), len(theirs)):
-            continue
+        tolerance = {"rtol": 1e-3, "atol": 1e-3}
+        if dtype in HALF and (ours.is_floating_point() or ours.is_complex()):
+            ours, theirs = ours.to(theirs.dtype), theirs.to(ours.dtype).to(theirs.dtype)  # the rounding may overflow
+            scale = theirs.abs().nan_to_num(0, 0, 0).max().item() if theirs.numel() else 0
+            tolerance = {"rtol": HALF[dtype], "atol": HALF[dtype] * max(scale, 1)}
         try:
-            if dtype in HALF and (ours.is_floating_point() or ours.is_complex()):
-                theirs = theirs.to(ours.dtype).to(theirs.dtype)  # it may overflow
-                scale = theirs.abs().nan_to_num(0, 0, 0).max().item() if theirs.numel() else 0
-                tolerance = {"rtol": HALF[dtype], "atol": HALF[dtype] * max(scale, 1)}
-                torch.testing.assert_close(ours.to(theirs.dtype), theirs, equal_nan=True, **tolerance)
-            else:
-                torch.testing.assert_close(ours, theirs, equal_nan=True, rtol=1e-3, atol=1e-3)
+            torch.testing.assert_close(ours, theirs, equal_nan=True, **tolerance)
         except AssertionError as error:
             return f"tensor {position}: {' '.join(str(error).split())[:160]}"
     return None
 
 
-def check_values(op, dtype, samples, tally):
+def attempt(function, *args, **kwargs):
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        return error
+
+
+def check_values(op, dtype, sample, tally):
     half = dtype if dtype in HALF else None
-    for sample in samples:
-        try:
-            same_type = observe(op, sample, "cpu")[1] if op.supports_dtype(dtype, "cpu") else None
-            result = observe(op, sample, "cpu", half)[1]
-            ways = list(
-                forms(
-                    op,
-                    sample,
-                    tree_map(
-                        lambda t: t.to(dtype) if half and getattr(t, "dtype", None) == torch.float64 else t, result
-                    ),
-                )
-            )
-        except Exception:
+    if isinstance(attempt(observe, op, sample, "cpu", half), Exception):
+        return
+    if isinstance(first := attempt(observe, op, sample, "cuda"), Exception):
+        yield f"raised {first!r:.200}"
+        return
+    result, same_type = first[1], attempt(observe, op, sample, "cpu")
+    if not isinstance(same_type, Exception) and "_norm" not in op.name:  # a card keeps statistics in float32
+        types = [[t.dtype for t in tensors_in(each)] for each in (result, same_type[1])]
+        if types[0] != types[1]:
+            yield f"gave {types[0]} for {types[1]}"
+    for form, function, given, make_out in forms(op, sample, result):
+        out = make_out and (make_out(result) if isinstance(result, torch.Tensor) else tuple(map(make_out, result)))
+        if out is not None and isinstance(
+            attempt(observe, op, given, "cpu", into=tree_map(_empty_on_host, out)), Exception
+        ):
             continue
-        for form, function, given, options in ways:
-            try:
-                wanted, _ = observe(function, given, "cpu", half, **options)
-            except Exception:
-                continue
-            try:
-                got, results = observe(function, given, "cuda", **options)
-            except Exception as error:
-                yield f"{form} raised {type(error).__name__}: {' '.join(str(error).split())[:160]}"
-                continue
-            tally[form] += 1
-            if form == "plain" and same_type is not None and not re.search("_norm|batch", op.name):
-                types = [[t.dtype for t in tensors_in(each)] for each in (results, same_type)]
-                if types[0] != types[1]:
-                    yield f"gave {types[0]} for {types[1]}"
-            if not (half and NOT_SMOOTH.fullmatch(op.name)) and (found := difference(got, wanted, dtype)):
-                yield f"{form}, {found}"
+        wanted = attempt(observe, function, given, "cpu", half, differentiates=form == "plain")
+        if isinstance(wanted, Exception):
+            continue
+        got = attempt(observe, function, given, "cuda", into=out, differentiates=form == "plain")
+        tally[form] += 1
+        if isinstance(got, Exception):
+            yield f"{form}, raised {got!r:.200}"
+        elif make_out is with_gaps and any(t._base[..., 1].cpu().ne(0).any() for t in tensors_in(out)):
+            yield "wrote into the gaps"
+        elif not (half and NOT_SMOOTH.fullmatch(op.name)) and (found := difference(got[0], wanted[0], dtype)):
+            yield f"{form}, {found}"
+
+
+def _empty_on_host(tensor):
+    return torch.empty(0, dtype=tensor.dtype)
 
 
 def check_refusal(op, samples, tally):
@@ -172,18 +179,18 @@ def check(op, type_names, count, tally):
         elif NOT_COMPARABLE.fullmatch(op.name):
             continue
         else:
-            found = check_values(op, dtype, random.Random(op.name).sample(samples, min(count, len(samples))), tally)
+            chosen = random.Random(op.name).sample(samples, min(count, len(samples)))
+            found = [text for sample in chosen for text in check_values(op, dtype, sample, tally)]
         yield from (f"{dtype}: {text}" for text in found)
     yield from check_errors(op, tally)
 
 
-def run(type_names, count, pattern=".*"):
+def run(type_names, count):
     """Return how many calls of each kind were compared, and each operator's faults."""
     warnings.simplefilter("ignore")
     tally, faults = Counter(), {}
     for op in op_db:
         name = f"{op.name}.{op.variant_test_name}".rstrip(".")
-        if re.fullmatch(pattern, name) and not op.name.startswith("jiterator"):
-            if found := list(dict.fromkeys(check(op, type_names, count, tally))):
-                faults[name] = found
-    return {"tally": tally, "faults": faults, "codes": sorted({e["code"] for e in gpuguard.report()["events"]})}
+        if not name.startswith("jiterator") and (found := list(dict.fromkeys(check(op, type_names, count, tally)))):
+            faults[name] = found
+    return {"tally": tally, "faults": faults}

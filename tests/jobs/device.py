@@ -6,54 +6,35 @@ import importlib
 import io
 import json
 import os
-import sys
 import traceback
 
 import gpuguard
 
-LATE_ARITHMETIC = "JOB_LATE_ARITHMETIC"
-
 
 def each_in_a_fork(is_cpu_build, *names):
     """Return, by script, what it returned or raised, what it said, and the guard's events."""
-    _restart_without_arithmetic()
     scripts = importlib.import_module("tests.jobs.device_scripts")
     if is_cpu_build:
         scripts.become_a_cpu_build()
     return {name: in_a_fork(getattr(scripts, name)) for name in names}
 
 
-def observe(programs, compiled_programs, is_moved):
-    """All that a job sees of its card. After the move, also how each first touch and each injected bug ends."""
+def observe(programs, compiled_programs, is_borrowed):
+    """All that a job sees of its card. On borrowed kernels, also how each first touch ends."""
     seen = {}
-    if is_moved:
-        _restart_without_arithmetic()
+    if is_borrowed:
         first_touch = importlib.import_module("tests.jobs.device_first_touch")
-        scripts = importlib.import_module("tests.jobs.device_scripts")
         importlib.import_module("torch._dynamo")  # once for all forks
         forks = {way: functools.partial(first_touch.check, way) for way in first_touch.WAYS}
-        forks |= {name: getattr(scripts, name) for name in ("never_names_the_card", "has_bugs_of_its_own")}
         seen["forks"] = {name: in_a_fork(script).get("text") for name, script in forks.items()}
-    seen["idioms"] = importlib.import_module("tests.jobs.device_idioms").run(is_moved)
+    seen["idioms"] = importlib.import_module("tests.jobs.device_idioms").run(is_borrowed)
     seen["programs"] = importlib.import_module("tests.jobs.device_programs").run(programs, compiled_programs)
     return seen
 
 
 def use_libraries(*names):
-    _restart_without_arithmetic()
     libraries = importlib.import_module("tests.jobs.device_libraries")
     return {name: in_a_fork(getattr(libraries, name)) for name in names}
-
-
-def _restart_without_arithmetic():
-    if os.environ.get("SIMGPU_COMPUTE") == "1":  # attaching the simulator's arithmetic would bar CUDA in every fork
-        os.execve(sys.executable, sys.orig_argv, {**os.environ, "SIMGPU_COMPUTE": "0", LATE_ARITHMETIC: "1"})
-
-
-def attach_arithmetic():
-    """For a script that computes on a working card."""
-    if LATE_ARITHMETIC in os.environ:
-        importlib.import_module("simgpu_torch").install()
 
 
 def in_a_fork(script):
@@ -71,6 +52,7 @@ def in_a_fork(script):
         except Exception as error:
             outcome["error"] = [kind.__name__ for kind in type(error).__mro__]
             outcome["text"] = "\n".join([traceback.format_exc(), *getattr(error, "__notes__", ())])
+            outcome["message"] = str(error)
     events = [[event["code"], event["action"]] for event in gpuguard.report()["events"]]
     with open(writing, "w") as pipe:
         json.dump({**outcome, "said": console.getvalue(), "events": events}, pipe)

@@ -1,4 +1,4 @@
-"""Each way in which a job may first name the card. No mode is active yet, so each takes its own route."""
+"""Each way in which a job may first name the card. The kernels are borrowed while that very call is under way."""
 
 import io
 import threading

@@ -1,7 +1,6 @@
-"""Ordinary scripts. Each returns what it saw, which must be the same on a working card and after the move."""
+"""Ordinary scripts. Each returns what it saw, which must be the same on a working card and on borrowed kernels."""
 
 import copy
-import ctypes
 import io
 import pickle
 import queue
@@ -19,25 +18,25 @@ from torch.cuda import is_available, synchronize
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-ON_ANY_CARD, ONLY_MOVED = {}, {}
+ON_ANY_CARD, ONLY_BORROWED = {}, {}
 
 
 def idiom(function):
     ON_ANY_CARD[function.__name__] = function
 
 
-def only_moved(function):
+def only_borrowed(function):
     """For what the simulator cannot compute, or a card does otherwise. These assert for themselves."""
-    ONLY_MOVED[function.__name__] = function
+    ONLY_BORROWED[function.__name__] = function
 
 
-def run(is_moved, *names):
+def run(is_borrowed, *names):
     """The guard comes last, after torch's names have been bound."""
     import gpuguard  # noqa: F401
 
     warnings.simplefilter("ignore")
     seen = {}
-    for name, script in (ON_ANY_CARD | (ONLY_MOVED if is_moved else {})).items():
+    for name, script in (ON_ANY_CARD | (ONLY_BORROWED if is_borrowed else {})).items():
         try:
             if name in names or not names:
                 seen[name] = _plain(script())
@@ -195,7 +194,7 @@ def _train_scaled(optimizer_of, steps=3):
     return [scales, loss, model[0].weight]
 
 
-@only_moved
+@only_borrowed
 def loss_scaling_and_fused_optimizers():
     for kind in (torch.optim.Adam, torch.optim.AdamW):
         plain, fused = (
@@ -252,7 +251,7 @@ def models_in_half_precision():
     return seen
 
 
-@only_moved
+@only_borrowed
 def gradients_in_half_precision():
     for dtype in (torch.float16, torch.bfloat16):
         model, reference = _model().to("cuda", dtype), _model()
@@ -261,21 +260,7 @@ def gradients_in_half_precision():
         assert_close(model[0].weight.grad, reference[0].weight.grad.to("cuda", dtype), atol=0.1, rtol=0.05)
 
 
-@only_moved
-def few_rows_times_a_large_half_weight():
-    weight, bias = _data(700, 600).half().cuda(), _data(700).half().cuda()
-    for x in (_data(600), _data(1, 600), _data(2, 3, 600)):
-        x = x.half().cuda()
-        expected = (x.double() @ weight.double().T + bias.double()).half()
-        assert_close(F.linear(x, weight, bias), expected, atol=1e-3, rtol=1e-3)
-        assert_close(
-            torch.addmm(bias, x.view(-1, 600), weight.T.contiguous()), expected.view(-1, 700), atol=1e-3, rtol=1e-3
-        )
-    with pytest.raises(RuntimeError, match="cannot be multiplied"):
-        F.linear(x[..., :300], weight)
-
-
-@only_moved
+@only_borrowed
 def recurrent_layers():
     torch.manual_seed(0)
     layer, x = nn.LSTM(4, 3, batch_first=True), _data(2, 5, 4)
@@ -288,7 +273,7 @@ def recurrent_layers():
         assert_close(layer(x.cuda())[0].cpu(), expected.half(), atol=2e-3, rtol=0)
 
 
-@only_moved
+@only_borrowed
 def a_padded_encoder_keeps_its_fast_path():
     torch.manual_seed(0)
     encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 1).cuda().eval()
@@ -299,7 +284,7 @@ def a_padded_encoder_keeps_its_fast_path():
     assert not y[padding].any()
 
 
-@only_moved
+@only_borrowed
 def sparse_and_lazy_tensors():
     assert nn.LazyLinear(2).cuda()(torch.ones(3).cuda()).is_cuda
     for sparse in (torch.eye(2).to_sparse(), torch.eye(2).to_sparse_csr()):
@@ -475,13 +460,12 @@ def user_errors_still_raise():
     return [*map(_raised, attempts), x == None]  # noqa: E711
 
 
-@only_moved
-def what_needs_a_real_card_is_refused():
-    x = torch.ones(2, device="cuda")
-    for attempt in (torch.cuda.CUDAGraph, lambda: ctypes.c_void_p(x.data_ptr())):
-        with pytest.raises(RuntimeError, match="the job was moved to the CPU") as caught:
-            attempt()
-        assert caught.value.diagnosis.code in ("torch-lacks-gpu-arch", "driver-too-old", "cpu-only-torch")
+@only_borrowed
+def what_cannot_be_served_is_refused():
+    x = torch.ones(1, 1, 8, 8, device="cuda")
+    with pytest.raises(RuntimeError, match="has no CPU kernel to borrow") as caught:
+        torch.ops.aten._scaled_dot_product_efficient_attention(x, x, x, None, False)
+    assert caught.value.diagnosis.code == "torch-lacks-gpu-arch"
 
 
 def _with_factories(x):
@@ -543,7 +527,7 @@ def compiled_step():
     return [x, y, loss, model[0].weight.grad]
 
 
-@only_moved
+@only_borrowed
 def what_is_built_on_dynamo():
     model, x = _model().cuda(), _data(3, 4).cuda()
     assert_close(torch.compile(model)(x), model(x))

@@ -1,6 +1,6 @@
 """Seeded programs of transfers, views, writes, copies and draws, with all that each step lets a script observe.
 
-The same seeds must give the same observations on a working card and after the move.
+The same seeds must give the same observations on a working card and on borrowed kernels.
 """
 
 import copy

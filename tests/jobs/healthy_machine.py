@@ -12,7 +12,7 @@ from gpuguard._compat.builds import mismatch_codes
 from gpuguard._core import state
 from gpuguard._machine.gpus import visible_gpus
 from gpuguard._machine.packages import package_folder
-from gpuguard._machine.suspects import suspect_gpus
+from gpuguard._machine.suspects import has_suspect_gpu
 from gpuguard._machine.torch_build import read_build
 
 
@@ -24,9 +24,9 @@ def examine(env, processor=None, kernel=None):
         status = main(["doctor", "--json"])
     found = {"status": status, "diagnoses": json.loads(output.getvalue())["diagnoses"], "mismatch": None}
     build = read_build(package_folder("torch"))
-    found["is_watched"] = suspect_gpus(
+    found["is_watched"] = has_suspect_gpu(
         lambda arch, cuda: bool(mismatch_codes(build.cuda, build.targets, arch, cuda))
-    ).any
+    )
     if package_folder("triton"):
         state.reset()
         import triton  # noqa: F401

@@ -1,13 +1,13 @@
-"""When a job moves to the CPU, and when it does not."""
+"""When a job gets borrowed kernels, and what it is told where CUDA does not start."""
 
 import sys
 
 import pytest
 
 from gpuguard._machine.gpus import read_nvml
-from tests.support.overlays import overlay
+from tests.support.overlays import cpu_torch, overlay
 
-ON_CPU, MOVED, ON_GPU = ["cpu", 4], ["moved", 4], ["cuda", 4]
+ON_CPU, BORROWED, ON_GPU = ["cpu", 4], ["borrowed", 4], ["cuda", 4]
 LACKS = "torch-lacks-gpu-arch"
 
 
@@ -22,19 +22,21 @@ def assert_outcome(outcome, value, *events):
     assert events or "[gpuguard]" not in outcome["said"]
 
 
-def test_scripts_that_move(machine):
-    hard_codes, only_rank, asks, queries, keeps_path, insists_later, asks_safely, cpu_only = run_scripts(
+def test_scripts_on_a_card_that_torch_has_no_code_for(machine):
+    *computing, queries, holds, holds_strictly, cpu_only, has_bug = run_scripts(
         machine(gpu="p40"),
-        *("hard_codes", "is_the_only_rank", "asks", "sets_the_device", "asks_and_keeps_its_own_path"),
-        *("asks_and_then_insists", "asks_without_starting_cuda", "uses_only_the_cpu"),
+        *("hard_codes", "is_the_only_rank", "asks", "sets_the_device", "only_holds_memory"),
+        *("only_holds_memory_strictly", "uses_only_the_cpu", "has_a_bug_of_its_own"),
     )
-    for outcome, value in ((hard_codes, MOVED), (only_rank, MOVED), (asks, ON_CPU), (queries, [0, 1])):
-        assert_outcome(outcome, value, (LACKS, "fell-back"))
+    for outcome in computing:
+        assert_outcome(outcome, BORROWED, (LACKS, "fell-back"))
         assert "torch==2.8.0+cu126" in outcome["said"]
-    assert_outcome(keeps_path, [False, 0, "torch.float32", 0, ON_CPU], (LACKS, "fell-back"))
-    assert_outcome(insists_later, [False, MOVED, True, 1], (LACKS, "fell-back"))
-    assert_outcome(asks_safely, [True, False, 0, MOVED], (LACKS, "fell-back"))
+    assert_outcome(queries, [0, 1])
+    assert_outcome(holds, [0, 1, 2, 3])
+    assert_outcome(holds_strictly, [0, 1, 2, 3])
     assert_outcome(cpu_only, [False, "torch.bfloat16", True])
+    assert_outcome(has_bug, None, ("guard-error", "warned"))
+    assert "no kernel image" in has_bug["message"]
 
 
 def test_libraries_that_are_told_to_use_the_gpu(machine):
@@ -42,25 +44,18 @@ def test_libraries_that_are_told_to_use_the_gpu(machine):
     expected = {
         **dict.fromkeys(("trains_in_bfloat16", "trains_in_float16", "loads_and_generates"), "cuda"),
         **dict.fromkeys(("switches_to_xformers", "offloads_models", "offloads_layers", "accelerates_by_gpu"), "cuda"),
-        "trains_wherever_it_can": "cpu",
+        "trains_wherever_it_can": "cuda",
     }
     outcomes = machine(gpu="p40", overlays=[packages]).run("device:use_libraries", *expected).value
     assert not any(outcome["error"] for outcome in outcomes.values()), [each.get("text") for each in outcomes.values()]
     assert {name: outcome["value"] for name, outcome in outcomes.items()} == expected
 
 
-def test_a_job_that_dies_for_want_of_the_card_is_told_the_one_cause(machine):
-    script = "import gpuguard, torch; assert torch.cuda.is_available(), 'No CUDA GPUs are available'"
-    outcome = machine(gpu="p40").python("-c", script, check=False)
-    assert {code for code, _ in outcome.actions} == {LACKS}
-    assert ("FAILED WITHOUT ITS GPU" in outcome.output, "RAN ON THE CPU" in outcome.output) == (True, False)
-
-
-def test_scripts_that_may_not_move(machine):
+def test_scripts_that_may_not_borrow(machine):
     hidden, rank, *refused, disabled, uninstalled = run_scripts(
         machine(gpu="p40"),
-        *("hides_the_cards", "is_one_rank_of_two", "in_repair_mode", "asks_in_strict_mode"),
-        *("turns_strict_after_the_move", "disables_the_site", "uninstalls_after_the_move"),
+        *("hides_the_cards", "is_one_rank_of_two", "in_repair_mode", "asks_in_strict_mode", "turns_strict_later"),
+        *("in_a_strict_scope", "disables_the_site", "uninstalls_later"),
     )
     assert_outcome(hidden, None)  # the script caught the error, so it may only have been probing
     assert_outcome(rank, None, (LACKS, "raised"))
@@ -74,67 +69,80 @@ def test_scripts_that_may_not_move(machine):
         assert (outcome["error"][0], outcome["events"][-1]) == ("GuardError", [LACKS, "raised"])
 
 
+def assert_carries_the_cause(outcome, code, torchs_words):
+    """In its message, which a program that catches the error prints."""
+    assert_outcome(outcome, None, (code, "raised"))
+    own, _, ours = outcome["message"].partition("\n[gpuguard] ")
+    assert (torchs_words in own, ours.startswith(code), "gpuguard fix" in ours) == (True, True, True), outcome
+    assert ("GuardError" in outcome["error"], outcome["text"].count("[gpuguard]")) == (False, 1)
+
+
 def test_cpu_build(machine):
     code = "cpu-only-torch"
-    asks, asks_strictly, hard_codes, queries, refused, hidden, cpu_only = run_scripts(
+    asks, asks_strictly, hard_codes, queries, loads, refused, hidden, cpu_only = run_scripts(
         machine(gpu="p40", driver="551.61"),
-        *("asks", "asks_in_strict_mode", "hard_codes", "sets_the_device", "in_repair_mode", "hides_the_cards"),
-        "uses_only_the_cpu",
+        *("asks", "asks_in_strict_mode", "hard_codes", "sets_the_device", "loads_a_checkpoint_of_the_card"),
+        *("in_repair_mode", "hides_the_cards", "uses_only_the_cpu"),
         is_cpu_build=True,
     )
     for outcome in (asks, asks_strictly):
         assert_outcome(outcome, ON_CPU, (code, "warned"))
         (line,) = outcome["said"].splitlines()
-        assert "/cu126" in line
-    assert_outcome(hard_codes, MOVED, (code, "fell-back"))
-    assert_outcome(queries, [0, 1], (code, "fell-back"))
+        assert "gpuguard fix" in line
+    assert_carries_the_cause(hard_codes, code, "not compiled with CUDA")
+    assert_carries_the_cause(queries, code, "_cuda_setDevice")
+    assert_carries_the_cause(loads, code, "deserialize object on a CUDA device")
     assert {"GuardError", "AssertionError"} <= set(refused["error"])
     assert (hidden["error"][0], hidden["events"]) == ("AssertionError", [])
     assert_outcome(cpu_only, [False, "torch.bfloat16", True])
 
 
-@pytest.mark.stack("2.8", "2.16")
-def test_inductor_is_not_shown_the_stand_in_for_the_card(machine):
-    (outcome,) = run_scripts(machine(gpu="rtx3060"), "keys_inductors_cache", is_cpu_build=True)
-    assert_outcome(outcome, MOVED, ("cpu-only-torch", "fell-back"))
+def test_a_real_cpu_wheel(machine):
+    asks, hard_codes = run_scripts(machine(gpu="p40", driver="551.61", overlays=[cpu_torch()]), "asks", "hard_codes")
+    assert_outcome(asks, ON_CPU, ("cpu-only-torch", "warned"))
+    assert_carries_the_cause(hard_codes, "cpu-only-torch", "not compiled with CUDA")
 
 
 @pytest.mark.stack("2.16")
 def test_old_driver_gives_both_ways_out_and_asking_never_raises(machine):
-    asks, asks_strictly, rank = run_scripts(
-        machine(gpu="rtx3060", driver="551.61"), "asks", "asks_in_strict_mode", "is_one_rank_of_two"
+    code = "driver-too-old"
+    asks, asks_strictly, insists, loads = run_scripts(
+        machine(gpu="rtx3060", driver="551.61"),
+        *("asks", "asks_in_strict_mode", "hard_codes", "loads_a_checkpoint_of_the_card"),
     )
-    assert_outcome(asks, ON_CPU, ("driver-too-old", "fell-back"))
-    assert_outcome(asks_strictly, ON_CPU, ("driver-too-old", "warned"))
-    assert_outcome(rank, None, ("driver-too-old", "raised"))
-    for words in ("driver on your system is too old", "driver to 580", "torch==2.14.1+cu126"):
-        assert words in rank["text"]
+    for outcome in (asks, asks_strictly):
+        assert_outcome(outcome, ON_CPU, (code, "warned"))
+    assert_carries_the_cause(insists, code, "driver on your system is too old")
+    assert_carries_the_cause(loads, code, "deserialize object on a CUDA device")
+    for words in ("driver to 580", "torch==2.14.1+cu126"):
+        assert words in insists["message"]
 
 
 def test_one_good_card_and_one_bad(machine):
-    bad, good, both, first_of_both, strict, compiles = run_scripts(
+    bad, good, both, first_of_both, strict, strict_on_good = run_scripts(
         machine(gpu="p40 rtx3060"),
         *("picks_the_first_card", "picks_the_second_card", "uses_the_second_of_both", "hard_codes"),
-        *("uses_the_first_of_both_strictly", "compiles_once_a_card_works"),
+        *("uses_the_first_of_both_strictly", "uses_the_second_of_both_strictly"),
     )
-    assert_outcome(bad, MOVED, (LACKS, "fell-back"))
+    assert_outcome(bad, BORROWED, (LACKS, "fell-back"))
     assert_outcome(good, [*ON_GPU, 0])
     assert_outcome(both, ON_GPU, (LACKS, "warned"))
     assert "no kernel image" in first_of_both["text"]
     assert strict["error"][0] == "GuardError"
     for outcome in (bad, both, first_of_both, strict):
         assert "export CUDA_VISIBLE_DEVICES=1" in outcome["said"]
-    assert compiles["value"] == [[2, 2], [2, 2]], compiles
+    assert_outcome(strict_on_good, [*ON_GPU, 0], (LACKS, "warned"))
 
 
 @pytest.mark.stack("2.6", "2.8")
 def test_a_working_card_is_left_alone(machine):
-    healthy, mispredicted, forced_fault = run_scripts(
-        machine(gpu="rtx4090"), "is_healthy", "is_mispredicted", "is_forced"
+    healthy, mispredicted, forced, forced_later = run_scripts(
+        machine(gpu="rtx4090"), "is_healthy", "is_mispredicted", "is_forced", "is_forced_later"
     )
-    assert_outcome(healthy, [False, False, *ON_GPU, 0])
+    assert_outcome(healthy, [False, *ON_GPU, 0])
     assert_outcome(mispredicted, [*ON_GPU, 0])
-    assert_outcome(forced_fault, MOVED, ("forced-fallback", "fell-back"))
+    assert_outcome(forced, BORROWED, ("forced-fallback", "fell-back"))
+    assert_outcome(forced_later, [ON_GPU, BORROWED], ("forced-fallback", "fell-back"))
 
 
 @pytest.mark.skipif(bool(read_nvml().driver), reason="needs a machine without a card")
@@ -153,7 +161,7 @@ def test_without_a_card_a_probe_is_silent_and_a_fatal_error_is_diagnosed(machine
     assert outcome.actions in ({("driver-unavailable", "raised")}, {("cpu-only-torch", "raised")})
 
 
-def test_an_extension_without_code_for_the_card_moves_nothing(machine):
+def test_an_extension_without_code_for_the_card_borrows_nothing(machine):
     (outcome,) = run_scripts(machine(gpu="v100"), "calls_an_extension_without_code_for_the_card")
     codes, evidence, *result = outcome["value"]
     assert (codes[0], result, outcome["events"]) == ("extension-lacks-gpu-arch", ON_GPU, [])
