@@ -26,7 +26,7 @@ _NEEDS_NO_KERNEL = re.compile(
 )
 # These have no CUDA entry, yet reach CUDA code without dispatching again, or are called only for CPU tensors.
 _ALSO_SERVED = re.compile(
-    r"aten::(copy_|mode\.values|nanmean\.out|_?convolution|convolution_backward|_scaled_dot_product_flash_attention_for_cpu(_backward)?)"
+    r"aten::(copy_|mode\.values|nanmean\.out|conj_physical_|_?convolution|convolution_backward|_scaled_dot_product_flash_attention_for_cpu(_backward)?)"
 )
 # Most operators of these layouts work on the dense tensors inside, and so are served already.
 _OTHER_LAYOUTS = ("SparseCUDA", "SparseCsrCUDA", "NestedTensorCUDA", "QuantizedCUDA")
@@ -68,11 +68,16 @@ def _with_kernel(key: str, also: re.Pattern[str] | None = None) -> Iterator[str]
         if namespace not in _NAMESPACES or _NEEDS_NO_KERNEL.fullmatch(name):
             continue
         has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key(qualified_name, key)
-        if has_kernel or (also and also.fullmatch(qualified_name)):
-            schema = torch._C._dispatch_find_schema_or_throw(f"{namespace}::{name}", overload).schema()
-            is_view = any(result.alias_info and not result.alias_info.is_write for result in schema.returns)
-            if not is_view:
-                yield qualified_name
+        if (has_kernel or (also and also.fullmatch(qualified_name))) and _computes(f"{namespace}::{name}", overload):
+            yield qualified_name
+
+
+def _computes(name: str, overload: str) -> bool:
+    try:
+        schema = torch._C._dispatch_find_schema_or_throw(name, overload).schema()
+    except RuntimeError:  # a kernel may be registered for an operator that nobody has defined
+        return False
+    return not any(result.alias_info and not result.alias_info.is_write for result in schema.returns)  # no view
 
 
 def _kernel_for(qualified_name: str) -> Kernel:
@@ -142,7 +147,7 @@ _KERNELS: dict[str, Kernel] = {
     "convolution": libraries.convolution,
     "_convolution": libraries.convolution,
     "convolution_backward": libraries.convolution,
-    "_use_cudnn_ctc_loss": lambda operator, arguments: False,
+    **dict.fromkeys(("_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"), lambda operator, arguments: False),
     # Only cuDNN's recurrent layers want their weights in one block.
     "_cudnn_rnn_flatten_weight": lambda operator, arguments: arguments["weight_arr"][0].new_empty(0),
 }

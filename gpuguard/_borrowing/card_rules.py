@@ -15,7 +15,7 @@ _LACKS_INTEGERS = re.compile(
     r"(mm|bmm|addmm|addbmm|baddbmm|addmv|dot|vdot)_?|_?convolution|(avg|max)_pool[23]d(_with_indices)?"
     r"|_?upsample_bi(linear|cubic)2d(_aa)?|native_dropout(_backward)?"
 )
-_LACKS_HALF = re.compile(r"(igammac?|histc|angle)_?")
+_LACKS_HALF = re.compile(r"(igammac?|histc)_?")
 _TAKES_ONE_TYPE = re.compile(r"native_(layer|group)_norm")
 _TRANSFORMS = re.compile(r"_fft_(r2c|c2c|c2r)")
 
@@ -50,7 +50,7 @@ def check_types(operator: Operator, arguments: Arguments, cards: list[Tensor]) -
     is_integer, is_half = not (dtype.is_floating_point or dtype.is_complex), dtype in (torch.float16, torch.bfloat16)
     if (is_integer and operator.is_among(_LACKS_INTEGERS)) or (is_half and operator.is_among(_LACKS_HALF)):
         if all(tensor.numel() for tensor in cards[:2]):
-            raise RuntimeError(f'"{operator.name}_cuda" not implemented for {dtype}')
+            raise NotImplementedError(f'"{operator.name}_cuda" not implemented for {dtype}')
     elif is_half and operator.is_among(_TAKES_ONE_TYPE):
         if other := next((tensor.dtype for tensor in cards if tensor.dtype is not dtype), None):
             raise RuntimeError(f"expected scalar type {dtype} but found {other}")

@@ -26,6 +26,7 @@ WAY_TO_CUBLAS = "aten::baddbmm_"  # unlike addmm, it needs no kernel of torch's 
 WAYS_TO_CUDNN = ("aten::cudnn_convolution", "aten::cudnn_convolution_transpose")
 
 PRODUCTS = {"mm": ("self", "mat2"), "bmm": ("self", "mat2"), "addmm": ("mat1", "mat2"), "baddbmm": ("batch1", "batch2")}
+_TORCHS_OWN = "CompositeExplicitAutograd"  # the key of its convolutions, which pick a back end
 _TRIED_PRODUCTS = ((1, 16, 32, 24), (1, 1, 7, 5), (3, 5, 7, 3))  # batch, rows, depth, columns
 _GEOMETRY = {"stride": [1, 1], "padding": [1, 1], "dilation": [1, 1], "transposed": False, "output_padding": [0, 0]}
 
@@ -66,7 +67,7 @@ def convolution(operator: Operator, arguments: Arguments) -> object:
     image, weight = arguments["input"], arguments["weight"]
     with _unless_refused():
         if _goes_to_cudnn(arguments) and convolves(image.device, image.dtype) and weight.dtype is image.dtype:
-            return operator.call_kernel("CompositeExplicitAutograd", arguments)
+            return operator.call_kernel(_TORCHS_OWN, arguments)
     return run_on_host(operator, arguments)
 
 
@@ -96,12 +97,13 @@ def multiplies(device: torch.device, dtype: torch.dtype) -> bool:
 @functools.cache
 def convolves(device: torch.device, dtype: torch.dtype) -> bool:
     def both_ways(image: Tensor, weight: Tensor, slope: Tensor) -> list[Tensor]:
-        forward = {"input": image, "weight": weight, "bias": None, **_GEOMETRY, "groups": 1}
+        given = {"input": image, "weight": weight, **_GEOMETRY, "groups": 1}
+        forward = {"bias": None, "benchmark": False, "deterministic": False, "cudnn_enabled": True, "allow_tf32": False}
         backward = {"grad_output": slope, "bias_sizes": None, "output_mask": [True, True, False]}
-        backward |= {name: value for name, value in forward.items() if name != "bias"}
-        calls = ("aten::convolution", forward), ("aten::convolution_backward", backward)
-        results = (find_operator(name).call_kernel("CompositeExplicitAutograd", given) for name, given in calls)
-        return [tensor for result in results for tensor in tensors_in(result)]
+        return [
+            find_operator("aten::_convolution").call_kernel(_TORCHS_OWN, given | forward),
+            *find_operator("aten::convolution_backward").call_kernel(_TORCHS_OWN, given | backward)[:2],
+        ]
 
     return dtype.is_floating_point and _agrees(both_ways, [(1, 4, 5, 5), (4, 4, 3, 3), (1, 4, 5, 5)], device, dtype)
 

@@ -49,7 +49,7 @@ class Widening(NamedTuple):
 
     def result_type(self, position: int, wide: torch.dtype) -> torch.dtype:
         asked = [dtype for name in _TYPE_ARGUMENTS if (dtype := self.arguments.get(name))]
-        if wide is torch.complex64:
+        if wide is torch.complex64 and self.half is not torch.bfloat16:
             return asked[0] if asked else torch.complex32
         if wide is not torch.float32 or self.arguments.get("half_to_float"):
             return wide
