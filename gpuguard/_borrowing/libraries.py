@@ -72,6 +72,8 @@ def convolution(operator: Operator, arguments: Arguments) -> object:
 
 
 def _goes_to_cudnn(arguments: Arguments) -> bool:
+    if arguments["groups"] < 1:  # torch 2.1 would divide by it
+        return False
     geometry = [arguments[name] for name in (*_GEOMETRY, "groups")]
     backend = torch._C._select_conv_backend(arguments["input"], arguments["weight"], arguments.get("bias"), *geometry)
     return backend.name.startswith("Cudnn") and arguments.get("cudnn_enabled", True)

@@ -12,6 +12,7 @@ from gpuguard._core.ladder import CannotApply
 
 from .host_call import run_on_host
 from .operators import Arguments, Operator, find_operator
+from .subclasses import PlainArguments
 
 Kernel = Callable[[Operator, Arguments], Any]
 
@@ -44,13 +45,13 @@ class Loan:
 
         def borrowed(*args: Any, **kwargs: Any) -> Any:
             operator = find_operator(qualified_name)
-            arguments = operator.bind(args, kwargs)
             # A native kernel is seen by no mode, and what it calls is not cast.
             with torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
+                plain = PlainArguments(operator.bind(args, kwargs))
                 try:
-                    if not (is_free and is_free(arguments)):
+                    if not (is_free and is_free(plain.arguments)):
                         self._permit()
-                    return kernel(operator, arguments)
+                    return plain.restored(kernel(operator, plain.arguments))
                 except CannotApply as reason:
                     raise self._terms.refusal(str(reason)) from None
 

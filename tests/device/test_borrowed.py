@@ -28,6 +28,7 @@ test_without_cublas = scenario_tests(
         "writes_change_nothing_beside_them",
         "threads_write_columns_of_one_tensor",
         "only_what_a_view_needs_crosses_the_bus",
+        "subclasses_that_lie_about_themselves",
         "sparse_gradients_train",
         "an_extensions_operator_is_served",
         *ON_ANY_SUCH_CARD,

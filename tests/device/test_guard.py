@@ -46,7 +46,8 @@ def test_libraries_that_are_told_to_use_the_gpu(machine):
         **dict.fromkeys(("switches_to_xformers", "offloads_models", "offloads_layers", "accelerates_by_gpu"), "cuda"),
         "trains_wherever_it_can": "cuda",
     }
-    outcomes = machine(gpu="p40", overlays=[packages]).run("device:use_libraries", *expected).value
+    may_fork = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+    outcomes = machine(gpu="p40", overlays=[packages], env=may_fork).run("device:use_libraries", *expected).value
     assert not any(outcome["error"] for outcome in outcomes.values()), [each.get("text") for each in outcomes.values()]
     assert {name: outcome["value"] for name, outcome in outcomes.items()} == expected
 
@@ -125,13 +126,13 @@ def test_one_good_card_and_one_bad(machine):
         *("uses_the_first_of_both_strictly", "uses_the_second_of_both_strictly"),
     )
     assert_outcome(bad, BORROWED, (LACKS, "fell-back"))
-    assert_outcome(good, [*ON_GPU, 0])
+    assert_outcome(good, [*ON_GPU, []])
     assert_outcome(both, ON_GPU, (LACKS, "warned"))
     assert "no kernel image" in first_of_both["text"]
     assert strict["error"][0] == "GuardError"
     for outcome in (bad, both, first_of_both, strict):
         assert "export CUDA_VISIBLE_DEVICES=1" in outcome["said"]
-    assert_outcome(strict_on_good, [*ON_GPU, 0], (LACKS, "warned"))
+    assert_outcome(strict_on_good, [*ON_GPU, []], (LACKS, "warned"))
 
 
 @pytest.mark.stack("2.6", "2.8")
@@ -139,8 +140,8 @@ def test_a_working_card_is_left_alone(machine):
     healthy, mispredicted, forced, forced_later = run_scripts(
         machine(gpu="rtx4090"), "is_healthy", "is_mispredicted", "is_forced", "is_forced_later"
     )
-    assert_outcome(healthy, [False, *ON_GPU, 0])
-    assert_outcome(mispredicted, [*ON_GPU, 0])
+    assert_outcome(healthy, [False, *ON_GPU, []])
+    assert_outcome(mispredicted, [*ON_GPU, []])
     assert_outcome(forced, BORROWED, ("forced-fallback", "fell-back"))
     assert_outcome(forced_later, [ON_GPU, BORROWED], ("forced-fallback", "fell-back"))
 

@@ -209,6 +209,22 @@ def a_card_rejects_these():
                 attempt()
 
 
+def subclasses_that_lie_about_themselves():
+    """As quantised weights do, whose shape is that of what they stand for."""
+
+    class Packed(torch.Tensor):
+        shape = (2, 2)
+
+        def to(self, *args, **kwargs):
+            raise AssertionError("a kernel calls no method of a subclass")
+
+        cpu = copy_ = stride = to
+
+    packed, out = torch.arange(6.0).cuda().as_subclass(Packed), torch.empty(0).cuda().as_subclass(Packed)
+    assert (packed.mul_(2) is packed, torch.neg(packed, out=out) is out) == (True, True)
+    assert out.as_subclass(torch.Tensor).tolist() == [0, -2, -4, -6, -8, -10]
+
+
 def sparse_gradients_train():
     weights = []
     for device in ("cpu", "cuda"):

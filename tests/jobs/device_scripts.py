@@ -179,7 +179,7 @@ def _frames_of_ours_when_warm():
         torch.zeros(2, device="cuda").cpu().cuda()
     torch.cuda.is_available(), torch.cuda.current_device(), torch.cuda.synchronize()
     sys.setprofile(None)
-    return sum(file.startswith(os.path.dirname(gpuguard.__file__)) for file in files)
+    return sorted({file for file in files if file.startswith(os.path.dirname(gpuguard.__file__))})
 
 
 def calls_an_extension_without_code_for_the_card():
