@@ -17,8 +17,14 @@ ON_ANY_SUCH_CARD = [
     "attention",
     "a_card_rejects_these",
 ]
-# Where torch's own samples do not hold for a card either, by operator and fault.
-EXCUSED = {}
+EXCUSED = {
+    # These samples count on a host tensor without dimensions being refused, or on a check in CUDA's code alone.
+    r"clamp_(max|min)|__r(mod|pow|sub)__|median|gather": "accepted what should raise",
+    # The CPU has these types, and no tensor or no dense kernel is there to refuse them.
+    r"broadcast_shapes|sparse.sampled_addmm|angle": "accepted$",
+    r"sparse.mm.reduce|narrow_copy": "NotImplementedError",  # a card lacks them too
+    r"fft.ihfft[2n]": "out",  # torch gives other values through out=, on the CPU too
+}
 
 test_without_cublas = scenario_tests(
     "borrowed",

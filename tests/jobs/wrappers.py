@@ -13,7 +13,7 @@ from gpuguard._integrations import INTEGRATIONS
 
 PACKAGE = str(Path(gpuguard.__file__).parent)
 FIXED_BY_PYTHON = ("__getattr__", "__setattr__")
-PENDING = ("/_integrations/device/", "/sdpa/", "/host_build.py", "/triton/compiler.py", "/inductor_kernels.py")
+PENDING = ("/host_build.py", "/triton/compiler.py", "/inductor_kernels.py")
 
 
 def takes_any_arguments(code):
