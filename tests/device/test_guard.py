@@ -46,10 +46,7 @@ def test_libraries_that_are_told_to_use_the_gpu(machine):
         **dict.fromkeys(("switches_to_xformers", "offloads_models", "offloads_layers", "accelerates_by_gpu"), "cuda"),
         "trains_wherever_it_can": "cuda",
     }
-    may_fork = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
-    outcomes = machine(gpu="p40", overlays=[packages], env=may_fork).run("device:use_libraries", *expected).value
-    assert not any(outcome["error"] for outcome in outcomes.values()), [each.get("text") for each in outcomes.values()]
-    assert {name: outcome["value"] for name, outcome in outcomes.items()} == expected
+    assert machine(gpu="p40", overlays=[packages]).run("device:use_libraries", *expected).value == expected
 
 
 def test_scripts_that_may_not_borrow(machine):

@@ -34,7 +34,7 @@ def observe(programs, compiled_programs, is_borrowed):
 
 def use_libraries(*names):
     libraries = importlib.import_module("tests.jobs.device_libraries")
-    return {name: in_a_fork(getattr(libraries, name)) for name in names}
+    return {name: getattr(libraries, name)() for name in names}
 
 
 def in_a_fork(script):

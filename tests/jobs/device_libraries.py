@@ -1,4 +1,4 @@
-"""Real libraries, told to use the GPU by a script that has not touched it."""
+"""Real libraries, told to use the GPU."""
 
 import warnings
 

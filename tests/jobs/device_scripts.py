@@ -174,6 +174,7 @@ def is_healthy():
 
 def _frames_of_ours_when_warm():
     files = []
+    torch.cuda.device_count()  # its first call after CUDA's start loads NVML, through ctypes
     sys.setprofile(lambda frame, event, _: files.append(frame.f_code.co_filename))
     with torch.autocast("cuda"), torch.cuda.device(torch.cuda.device_count() - 1):
         torch.zeros(2, device="cuda").cpu().cuda()
