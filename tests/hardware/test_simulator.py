@@ -24,6 +24,8 @@ test_torchs_cuda_host_code_runs_first = pytest.mark.stack()(
             "copies_and_fills_keep_to_their_allocation",
             "the_bus_counts_its_bytes",
             "sparse_tensors_compute",
+            "a_graph_computes_only_when_replayed",
+            "a_capture_refuses_to_wait",
             "packed_attention_is_right",
             "xformers_block_diagonal_biases_are_right",
         ],

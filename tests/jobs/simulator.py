@@ -9,6 +9,7 @@ import torch
 from torch.testing import assert_close
 
 from tests.jobs.simulator_attention import packed_attention_is_right, xformers_block_diagonal_biases_are_right  # noqa: F401
+from tests.jobs.simulator_graphs import a_capture_refuses_to_wait, a_graph_computes_only_when_replayed  # noqa: F401
 from tests.jobs.simulator_memory import (  # noqa: F401
     copies_and_fills_keep_to_their_allocation,
     the_bus_counts_its_bytes,
@@ -149,7 +150,7 @@ def tensors_pass_between_processes():
         ours.send((tensor[2:], event))
         assert ours.recv() == "done"
         assert tensor.tolist() == [0, 1, 4, 6, 8, 10]
-        with pytest.raises(RuntimeError, match="invalid device context"):
+        with pytest.raises(RuntimeError, match=r"invalid (device context|resource handle)"):
             torch.UntypedStorage._new_shared_cuda(*tensor.untyped_storage()._share_cuda_())
 
     assert passes_in_a_fork(share)

@@ -31,8 +31,6 @@ static int copy_rows(void *to, size_t to_pitch, const void *from, size_t from_pi
     return OK;
 }
 
-static int copy(void *to, const void *from, size_t size) { return copy_rows(to, size, from, size, size, 1); }
-
 static int fill(void *to, unsigned value, size_t count, size_t item_size) {
     if (is_dry_run || !count) return OK;
     Span target = span_of(to, count * item_size);
@@ -42,41 +40,69 @@ static int fill(void *to, unsigned value, size_t count, size_t item_size) {
     return OK;
 }
 
+/* ---- On a stream ---- */
+
+typedef struct { void *to; size_t to_pitch; const void *from; size_t from_pitch, width, rows; } Copy;
+typedef struct { void *to; unsigned value; size_t count, item_size; } Fill;
+
+static int run_copy(const void *data) {
+    const Copy *work = data;
+    return copy_rows(work->to, work->to_pitch, work->from, work->from_pitch, work->width, work->rows);
+}
+
+static int run_fill(const void *data) {
+    const Fill *work = data;
+    return fill(work->to, work->value, work->count, work->item_size);
+}
+
+static int copy_on(void *stream, void *to, const void *from, size_t size) {
+    return simgpu_enqueue(stream, run_copy, &(Copy){to, size, from, size, size, 1}, sizeof(Copy));
+}
+
+static int fill_on(void *stream, Fill work) { return simgpu_enqueue(stream, run_fill, &work, sizeof work); }
+
 /* ---- The runtime ---- */
 
-API int cudaMemcpy(void *to, const void *from, size_t size) { return record(copy(to, from, size)); }
-API int cudaMemcpyAsync(void *to, const void *from, size_t size) { return cudaMemcpy(to, from, size); }
+API int cudaMemcpy(void *to, const void *from, size_t size) { return record(copy_on(NULL, to, from, size)); }
 API int cudaMemset(void *to, int value, size_t size) { return record(fill(to, value, size, 1)); }
-API int cudaMemsetAsync(void *to, int value, size_t size) { return cudaMemset(to, value, size); }
 
-API int cudaMemcpyPeerAsync(void *to, int to_device, const void *from, int from_device, size_t size) {
-    return cudaMemcpy(to, from, size);
+API int cudaMemcpyAsync(void *to, const void *from, size_t size, int kind, void *stream) {
+    return record(copy_on(stream, to, from, size));
+}
+
+API int cudaMemsetAsync(void *to, int value, size_t size, void *stream) {
+    return record(fill_on(stream, (Fill){to, value, size, 1}));
+}
+
+API int cudaMemcpyPeerAsync(void *to, int to_device, const void *from, int from_device, size_t size, void *stream) {
+    return record(copy_on(stream, to, from, size));
 }
 
 API int cudaMemcpy2D(void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width, size_t rows) {
     return record(copy_rows(to, to_pitch, from, from_pitch, width, rows));
 }
 
-API int cudaMemcpy2DAsync(void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width, size_t rows) {
-    return cudaMemcpy2D(to, to_pitch, from, from_pitch, width, rows);
+API int cudaMemcpy2DAsync(void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width, size_t rows,
+                          int kind, void *stream) {
+    return record(simgpu_enqueue(stream, run_copy, &(Copy){to, to_pitch, from, from_pitch, width, rows}, sizeof(Copy)));
 }
 
 /* ---- The driver ---- */
 
-#define COPY(name) API int name(void *to, const void *from, size_t size) { return copy(to, from, size); }
-#define FILL(name, item_size) API int name(void *to, unsigned value, size_t count) { return fill(to, value, count, item_size); }
+#define COPY(name, async_name)                                                                                          \
+    API int name(void *to, const void *from, size_t size) { return copy_on(NULL, to, from, size); }                     \
+    API int async_name(void *to, const void *from, size_t size, void *stream) { return copy_on(stream, to, from, size); }
 
-COPY(cuMemcpy)
-COPY(cuMemcpyAsync)
-COPY(cuMemcpyHtoD_v2)
-COPY(cuMemcpyHtoDAsync_v2)
-COPY(cuMemcpyDtoH_v2)
-COPY(cuMemcpyDtoHAsync_v2)
-COPY(cuMemcpyDtoD_v2)
-COPY(cuMemcpyDtoDAsync_v2)
-FILL(cuMemsetD8_v2, 1)
-FILL(cuMemsetD8Async, 1)
-FILL(cuMemsetD16_v2, 2)
-FILL(cuMemsetD16Async, 2)
-FILL(cuMemsetD32_v2, 4)
-FILL(cuMemsetD32Async, 4)
+#define FILL(name, async_name, item_size)                                                                               \
+    API int name(void *to, unsigned value, size_t count) { return fill(to, value, count, item_size); }                  \
+    API int async_name(void *to, unsigned value, size_t count, void *stream) {                                          \
+        return fill_on(stream, (Fill){to, value, count, item_size});                                                    \
+    }
+
+COPY(cuMemcpy, cuMemcpyAsync)
+COPY(cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2)
+COPY(cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2)
+COPY(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2)
+FILL(cuMemsetD8_v2, cuMemsetD8Async, 1)
+FILL(cuMemsetD16_v2, cuMemsetD16Async, 2)
+FILL(cuMemsetD32_v2, cuMemsetD32Async, 4)

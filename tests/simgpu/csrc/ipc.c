@@ -33,8 +33,7 @@ API int cudaIpcGetEventHandle(EventHandle *handle) {
     return OK;
 }
 
-int cudaEventCreate(double **event);
-
-API int cudaIpcOpenEventHandle(double **event, EventHandle handle) {
+API int cudaIpcOpenEventHandle(Event **event, EventHandle handle) {
+    *event = NULL;
     return record(check_opener(handle.pid) ?: cudaEventCreate(event));
 }

@@ -1,6 +1,7 @@
 /* The driver's launches: checked as a card checks them, computed by the interpreter of PTX, and logged. */
 #include "modules.h"
 
+#include <alloca.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -55,17 +56,13 @@ static bool find_allocation(uint64_t address, Span *out) {
     return true;
 }
 
-static int compute(const LaunchConfig *config, const Kernel *kernel, const Card *card, void **each, void **extra) {
-    _Alignas(16) char parameters[kernel->parameter_bytes + 1];
-    if (!gather_parameters(parameters, kernel, each, extra)) return INVALID_VALUE;
-    Launch launch = {.shared_bytes = config->shared_bytes, .parameters = parameters, .find_allocation = find_allocation};
-    memcpy(launch.grid, config->grid, sizeof launch.grid);
-    memcpy(launch.block, config->block, sizeof launch.block);
-    launch.most_resident_blocks = card->sm_count * card_attribute(card, ATTR_BLOCKS_PER_SM);
-    Ending ending = ptx_run(kernel, &launch);
-    if (ending != FINISHED) kernel_fault = ending;
-    return OK;
-}
+/* A launch with its own copy of the parameters, so that a graph can repeat it. */
+typedef struct {
+    const Function *function;
+    const char *not_computed;
+    Launch launch;
+    _Alignas(16) char parameters[];
+} Prepared;
 
 static void log_launch(const Function *function, int status, const char *not_computed) {
     char outcome[256] = "";
@@ -75,20 +72,43 @@ static void log_launch(const Function *function, int status, const char *not_com
 }
 
 /* As on a card, a launch whose kernel faults has itself succeeded, and the calls after it fail. */
+static int run_prepared(const void *data) {
+    const Prepared *prepared = data;
+    if (kernel_fault) return kernel_fault;
+    Launch launch = prepared->launch;
+    launch.parameters = prepared->parameters;
+    Ending ending = prepared->not_computed ? FINISHED : ptx_run(prepared->function->kernel, &launch);
+    if (ending != FINISHED) kernel_fault = ending;
+    log_launch(prepared->function, OK, prepared->not_computed);
+    return OK;
+}
+
+static int enqueue(const LaunchConfig *config, const Function *function, const char *not_computed, void **each, void **extra) {
+    size_t size = sizeof(Prepared) + (not_computed ? 0 : function->kernel->parameter_bytes);
+    Prepared *prepared = alloca(size);
+    *prepared = (Prepared){function, not_computed, {.shared_bytes = config->shared_bytes, .find_allocation = find_allocation}};
+    if (!not_computed && !gather_parameters(prepared->parameters, function->kernel, each, extra)) return INVALID_VALUE;
+    memcpy(prepared->launch.grid, config->grid, sizeof config->grid);
+    memcpy(prepared->launch.block, config->block, sizeof config->block);
+    const Card *card = card_at(current_device);
+    prepared->launch.most_resident_blocks = card->sm_count * card_attribute(card, ATTR_BLOCKS_PER_SM);
+    return simgpu_enqueue(config->stream, run_prepared, prepared, size);
+}
+
 API int cuLaunchKernelEx(const LaunchConfig *config, const Function *function, void **each, void **extra) {
     const Card *card = card_at(current_device);
     if (!function || !card) return INVALID_VALUE;
     if (is_dry_run) return OK;
     int status = kernel_fault ?: is_within_limits(config, function, card) ? OK : INVALID_VALUE;
     const char *not_computed = function->not_computed ?: has_clusters(config) ? "clusters" : NULL;
-    if (status == OK && !not_computed) status = compute(config, function->kernel, card, each, extra);
-    log_launch(function, status, not_computed);
+    if (status == OK) status = enqueue(config, function, not_computed, each, extra);
+    if (status != OK) log_launch(function, status, not_computed);
     return status;
 }
 
 API int cuLaunchKernel(const Function *function, uint32_t grid_x, uint32_t grid_y, uint32_t grid_z, uint32_t x, uint32_t y,
                        uint32_t z, uint32_t shared_bytes, void *stream, void **each, void **extra) {
-    return cuLaunchKernelEx(&(LaunchConfig){{grid_x, grid_y, grid_z}, {x, y, z}, shared_bytes}, function, each, extra);
+    return cuLaunchKernelEx(&(LaunchConfig){{grid_x, grid_y, grid_z}, {x, y, z}, shared_bytes, stream}, function, each, extra);
 }
 
 API int cuLaunchCooperativeKernel(const Function *function, uint32_t grid_x, uint32_t grid_y, uint32_t grid_z, uint32_t x,

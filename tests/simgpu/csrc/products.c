@@ -43,13 +43,13 @@ static char *element(const Matrix *matrix, int64_t row, int64_t column) {
     return (char *)matrix->data + (row * matrix->row_step + column * matrix->column_step) * TYPES[matrix->type].size;
 }
 
-__attribute__((target("f16c"))) static void load(void *to, const void *from, int type) {
+static void load(void *to, const void *from, int type) {
     if (type == HALF) *(float *)to = _cvtsh_ss(*(const uint16_t *)from);
     else if (type == BFLOAT) memcpy(to, (uint16_t[]){0, *(const uint16_t *)from}, sizeof(float));
     else memcpy(to, from, TYPES[type].size);
 }
 
-__attribute__((target("f16c"))) static void store(void *to, const void *from, int type) {
+static void store(void *to, const void *from, int type) {
     uint32_t bits;
     memcpy(&bits, from, sizeof bits);
     uint32_t to_nearest_even = 0x7fff + (bits >> 16 & 1);
@@ -155,6 +155,7 @@ static bool has_supported_types(const Product *product) {
 
 int multiply(Product product) {
     if (is_dry_run || !can_multiply()) return BLAS_NOT_INITIALIZED;
+    if (simgpu_has_captures()) return BLAS_NOT_SUPPORTED;
     if (!has_supported_types(&product) || product.epilogue & ~(NO_EPILOGUE | RELU | BIAS | GELU)) return BLAS_NOT_SUPPORTED;
     if (product.out.rows < 0 || product.out.columns < 0 || product.a.columns < 0 || product.batch < 0) return BLAS_INVALID_VALUE;
     if (!product.out.rows || !product.out.columns || !product.batch) return OK;

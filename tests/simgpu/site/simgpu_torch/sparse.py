@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from . import host_checks
+from . import graphs, host_checks
 from .ops import bind, device_of, map_tensors, require_kernel_image, rewrap_numbers, schema_of, tensors_in, upload
 
 PRODUCTS = re.compile(
@@ -41,6 +41,8 @@ def overwrite(target: Tensor, value: Tensor) -> None:
 def compute(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
     if host_checks.dry_run.is_on:
         raise host_checks.NeedsValues
+    if graphs.is_capturing():
+        raise NotImplementedError(f"simgpu cannot compute the sparse {op.name()} in a CUDA graph")
     schema, arguments = schema_of(op), rewrap_numbers(op, bind(op, args, kwargs))
     device = device_of(op, arguments)
     require_kernel_image(device.index)
