@@ -27,6 +27,7 @@ test_torchs_cuda_host_code_runs_first = pytest.mark.stack()(
             "a_graph_computes_only_when_replayed",
             "a_capture_refuses_to_wait",
             "packed_attention_is_right",
+            "vllms_paged_attention_is_right",
             "xformers_block_diagonal_biases_are_right",
         ],
         gpu="rtx3060",

@@ -8,7 +8,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from tests.jobs.simulator_attention import packed_attention_is_right, xformers_block_diagonal_biases_are_right  # noqa: F401
+from tests.jobs.simulator_attention import (  # noqa: F401
+    packed_attention_is_right,
+    vllms_paged_attention_is_right,
+    xformers_block_diagonal_biases_are_right,
+)
 from tests.jobs.simulator_graphs import a_capture_refuses_to_wait, a_graph_computes_only_when_replayed  # noqa: F401
 from tests.jobs.simulator_memory import (  # noqa: F401
     copies_and_fills_keep_to_their_allocation,

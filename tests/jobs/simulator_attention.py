@@ -61,6 +61,31 @@ def packed_attention_is_right():
         compare(flash(True, longest=5), block_mask(True))
 
 
+def vllms_paged_attention_is_right():
+    """vLLM is in no lane, so its two operators are declared here, with the parameters that matter and no kernel."""
+    cache, flash = (torch.library.Library(name, "FRAGMENT") for name in ("_C_cache_ops", "_vllm_fa2_C"))
+    cache.define(
+        "reshape_and_cache_flash(Tensor key, Tensor value, Tensor key_cache, Tensor value_cache, Tensor slot_mapping,"
+        " str kv_cache_dtype) -> ()"
+    )
+    cache.impl("reshape_and_cache_flash", lambda *_: None, "CUDA")
+    flash.define(
+        "varlen_fwd(Tensor q, Tensor k, Tensor v, Tensor cu_seqlens_q, Tensor seqused_k, Tensor block_table,"
+        " float p_dropout, bool is_causal, float softcap) -> Tensor[]"
+    )
+    flash.impl("varlen_fwd", lambda q, *_: [torch.empty_like(q), q.new_empty(HEADS, len(q)).float()], "CUDA")
+    pages, size = [[4, 1], [0, 0], [2, 3]], 4
+    slots = [row[i // size] * size + i % size for row, length in zip(pages, KEYS, strict=True) for i in range(length)]
+
+    def attention(query, key, value):
+        caches = torch.full((2, 5, size, 1, WIDTH), torch.nan, dtype=torch.half, device="cuda")
+        torch.ops._C_cache_ops.reshape_and_cache_flash(key[0], value[0], *caches, torch.tensor(slots).cuda(), "auto")
+        tables = starts(QUERIES), torch.tensor(KEYS).cuda(), torch.tensor(pages).cuda()
+        return torch.ops._vllm_fa2_C.varlen_fwd(query[0], *caches, *tables, 0.0, True, 0.0)[0][None]
+
+    compare(attention, block_mask(causal=True), key_heads=1, gradients=False)
+
+
 def xformers_block_diagonal_biases_are_right():
     from xformers import ops
 

@@ -41,7 +41,7 @@ def driver_kernel():
 
 def a_graph_computes_only_when_replayed():
     def model(x):
-        heads = F.layer_norm(x @ x.T, (8,)).view(1, 1, 8, 8)
+        heads = F.layer_norm(x.clone() @ x.T, (8,)).view(1, 1, 8, 8)
         return F.scaled_dot_product_attention(heads, heads, heads, is_causal=True), *x.max(1)
 
     x, steps = torch.zeros(8, 4, device="cuda"), torch.zeros(2, device="cuda")

@@ -7,6 +7,8 @@
 
 int kernel_fault;
 
+API int simgpu_kernel_fault(void) { return kernel_fault; }
+
 typedef struct { int id; union { uint32_t sizes[3]; uint64_t room[8]; } value; } LaunchAttribute;
 
 typedef struct {

@@ -5,7 +5,7 @@ import ctypes
 _library = ctypes.PyDLL(None)
 
 set_dry_run = _library.simgpu_set_dry_run
-kernel_fault = _library.cudaDeviceSynchronize
+kernel_fault = _library.simgpu_kernel_fault
 has_captures = ctypes.PYFUNCTYPE(ctypes.c_bool)(("simgpu_has_captures", _library))
 enqueue = _library.simgpu_enqueue
 host_address = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.c_size_t)(("simgpu_host_address", _library))
