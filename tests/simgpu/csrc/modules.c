@@ -104,5 +104,3 @@ API int cuFuncSetAttribute(Function *function, int attribute, int value) {
 API int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks) { *blocks = 2; return OK; }
 API int cuOccupancyMaxActiveClusters(int *clusters) { *clusters = 2; return OK; }
 NO_OP(cuFuncSetCacheConfig)
-NO_OP(cuTensorMapEncodeIm2col)
-NO_OP(cuTensorMapEncodeTiled)

@@ -31,7 +31,7 @@ static Span span_at(Warp *warp, int lane, Space space, uint64_t address) {
 }
 
 char *locate(Warp *warp, const Instruction *in, int lane, Space space, uint64_t address, uint32_t size, Access access) {
-    static const char *const NAMES[] = {"generic", "__global__", "__shared__", "__local__", "__constant__"};
+    static const char *const NAMES[] = {"generic", "__global__", "__shared__", "__local__", "__constant__", "parameter"};
     uint64_t generic = to_generic(space, address);
     Span span = span_at(warp, lane, space, generic);
     bool is_aligned = generic % size == 0;

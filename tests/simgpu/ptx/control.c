@@ -37,7 +37,7 @@ static uint64_t value_at(Warp *warp, const Instruction *in, int lane, uint64_t a
 }
 
 static uint64_t argument(Warp *warp, const Instruction *in, int lane, int number, int size) {
-    return value_at(warp, in, lane, operand(warp, in, number)[lane], size);
+    return value_at(warp, in, lane, LOCAL_WINDOW + operand(warp, in, number)[lane], size);
 }
 
 static const char *text_at(Warp *warp, const Instruction *in, int lane, uint64_t address) {
@@ -99,12 +99,12 @@ const Operation CONTROL_OPERATIONS[] = {
     {"bar.warp.sync", ANY_TYPE, nothing, NULL, FOR_MEMBERS},
     {"trap", ANY_TYPE, trap},
     {"membar", ANY_TYPE, nothing, "cta gl sys"},
-    {"fence", ANY_TYPE, nothing, "sc acq_rel acquire release cta gpu sys cluster proxy async shared::cta global"},
-    {"cp.async.commit_group", ANY_TYPE, nothing},
-    {"cp.async.wait_group", ANY_TYPE, nothing},
+    {"fence", ANY_TYPE, nothing, "sc acq_rel acquire release cta gpu sys cluster proxy async tensormap::generic shared::cta global"},
+    {"cp.async.commit_group", ANY_TYPE, nothing, "bulk"},
+    {"cp.async.wait_group", ANY_TYPE, nothing, "bulk read"},
     {"cp.async.wait_all", ANY_TYPE, nothing},
     {"createpolicy", ANY_TYPE, nothing, "fractional L2::evict_last L2::evict_normal L2::evict_first L2::evict_unchanged"},
-    {"prefetch", ANY_TYPE, nothing, "global local L1 L2 L2::evict_last L2::evict_normal"},
+    {"prefetch", ANY_TYPE, nothing, "global local param const tensormap L1 L2 L2::evict_last L2::evict_normal"},
     {"griddepcontrol", ANY_TYPE, nothing, "wait launch_dependents"},
     {"nanosleep", ANY_TYPE, nothing},
     {0},

@@ -47,7 +47,7 @@ static void reduce(Warp *warp, const Instruction *in) {
         uint32_t partners = partners_of(warp, in, lane) | 1u << lane;
         if (partners != counted) {
             total = values[__builtin_ctz(partners)];
-            EACH_LANE_IN(partners & (partners - 1)) total = combine_integers(in, total, values[lane]);
+            EACH_LANE_IN(partners & (partners - 1)) total = combine(in, in->types[0], total, values[lane]);
             counted = partners;
         }
         result[lane] = total;

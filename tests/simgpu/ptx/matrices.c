@@ -3,8 +3,10 @@
  * In every layout but Volta's, a register holds eight rows of a matrix, and four neighbouring lanes share a row. */
 #include "warp.h"
 
+#include <math.h>
+
 enum { MOST_ROWS = 16, COLUMNS = 8, MOST_DEPTH = 64, ROW_BYTES = 16 };
-enum { D, A, B, C }; /* the order of mma's operands, and of its types */
+enum { D, A, B, C, SCALES_OF_A, PLACE_OF_A, SCALES_OF_B, PLACE_OF_B }; /* mma's operands; its types begin alike */
 
 /* ---- Moving 8x8 matrices of 16-bit elements. Each of the first lanes gives the address of one row. ---- */
 
@@ -67,6 +69,27 @@ static void write_result(Warp *warp, const Instruction *in, Floats *sums) {
     }
 }
 
+/* The operand after the scales is {first byte, choice of lanes}. Of the four lanes of a row, `group` hold scales. */
+static double scale_at(Warp *warp, const Instruction *in, int scales, int lane, int group, int block) {
+    int byte = element(warp, in, scales + 1, 0)[0] % 4 + block, holder = lane + element(warp, in, scales + 1, 1)[0] * group % 4;
+    uint8_t code = operand(warp, in, scales)[holder] >> 8 * byte;
+    return HAS(in, ue4m3) ? float_from_bits(code & 0x7F, type_named("e4m3")) : code == 0xFF ? NAN : ldexp(1, code - 127);
+}
+
+static void apply_scales(Warp *warp, const Instruction *in, double a[][MOST_DEPTH], double b[][COLUMNS], int depth) {
+    int length = HAS(in, four_scales) ? 16 : 32;
+    for (int first = 0; first < depth; first += length) {
+        for (int row = 0; row < MOST_ROWS; row++) {
+            double scale = scale_at(warp, in, SCALES_OF_A, row % 8 * 4 + row / 8, 2, first / length);
+            for (int k = first; k < first + length; k++) a[row][k] *= scale;
+        }
+        for (int column = 0; column < COLUMNS; column++) {
+            double scale = scale_at(warp, in, SCALES_OF_B, column * 4, 1, first / length);
+            for (int k = first; k < first + length; k++) b[k][column] *= scale;
+        }
+    }
+}
+
 static void multiply(Warp *warp, const Instruction *in) {
     double a[MOST_ROWS][MOST_DEPTH], b[MOST_DEPTH][COLUMNS];
     Floats values, sums[4];
@@ -81,6 +104,7 @@ static void multiply(Warp *warp, const Instruction *in) {
         read_elements(warp, in, B, i, values);
         EACH_LANE b[top + lane % 4 * packed][lane / 4] = values[lane];
     }
+    if (HAS(in, block_scale)) apply_scales(warp, in, a, b, depth);
     for (int i = 0; i < 2 * halves; i++) read_elements(warp, in, C, i, sums[i]);
     for (int row = 0; row < 8 * halves; row++) {
         typedef double HalfRow __attribute__((vector_size(32), aligned(8)));
@@ -128,5 +152,8 @@ const Operation MATRIX_OPERATIONS[] = {
     {"movmatrix.m8n8.trans", ANY_TYPE, transpose_matrix, "sync aligned", COLLECTIVE},
     {"mma.m8n8k4.f16", ANY_TYPE, multiply_on_volta, "sync aligned row col", COLLECTIVE},
     {"mma", ANY_TYPE, multiply, "sync aligned row col satfinite m8n8k4 m8n8k16 m16n8k4 m16n8k8 m16n8k16 m16n8k32", COLLECTIVE},
+    {"mma.m16n8k32", FLOATS, multiply, "sync aligned row col kind::f8f6f4 kind::mxf8f6f4 block_scale scale_vec::1X ue8m0", COLLECTIVE},
+    {"mma.m16n8k64.e2m1.block_scale", FLOATS, multiply,
+     "sync aligned row col kind::mxf4 kind::mxf4nvf4 scale_vec::2X scale_vec::4X ue8m0 ue4m3", COLLECTIVE},
     {0},
 };

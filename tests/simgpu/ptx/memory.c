@@ -6,17 +6,6 @@
 
 static int size_of(const Type *type) { return type->bits * type->parts / 8; }
 
-static inline uint64_t fetch(const char *at, int size) {
-    return size == 4 ? *(uint32_t *)at : size == 2 ? *(uint16_t *)at : size == 8 ? *(uint64_t *)at : *(uint8_t *)at;
-}
-
-static inline void deposit(char *at, int size, uint64_t bits) {
-    if (size == 4) *(uint32_t *)at = bits;
-    else if (size == 2) *(uint16_t *)at = bits;
-    else if (size == 8) *(uint64_t *)at = bits;
-    else *(uint8_t *)at = bits;
-}
-
 static void load(Warp *warp, const Instruction *in) {
     const Type *type = in->types[0];
     int size = size_of(type), count = in->operands[0].count;
@@ -58,15 +47,14 @@ static void copy_async(Warp *warp, const Instruction *in) {
 
 void copy_parameter(Warp *warp, const Instruction *in) {
     EACH_LANE_IN(warp->active) {
-        char *to = locate(warp, in, lane, GENERIC, operand(warp, in, 0)[lane], 1, WRITE);
-        memcpy(to, locate(warp, in, lane, GENERIC, operand(warp, in, 1)[lane], 1, READ), operand(warp, in, 2)[lane]);
+        char *to = locate(warp, in, lane, LOCAL, operand(warp, in, 0)[lane], 1, WRITE);
+        memcpy(to, locate(warp, in, lane, LOCAL, operand(warp, in, 1)[lane], 1, READ), operand(warp, in, 2)[lane]);
     }
 }
 
 /* ---- Atomics ---- */
 
-uint64_t combine_integers(const Instruction *in, uint64_t a, uint64_t b) {
-    const Type *type = in->types[0];
+static uint64_t combine_integers(const Instruction *in, const Type *type, uint64_t a, uint64_t b) {
     a = extend(a, type);
     b = extend(b, type);
     bool is_less = type->kind == SIGNED ? (int64_t)a < (int64_t)b : a < b;
@@ -83,15 +71,19 @@ uint64_t combine_integers(const Instruction *in, uint64_t a, uint64_t b) {
 
 static double flushed(double value, bool flushes) { return flushes && fabs(value) < FLT_MIN ? copysign(0, value) : value; }
 
-static uint64_t add_floats(const Instruction *in, uint64_t a, uint64_t b) {
-    const Type *type = in->types[0];
+static uint64_t combine_floats(const Instruction *in, const Type *type, uint64_t a, uint64_t b) {
     bool flushes = type->bits == 32 && in->space != SHARED; /* global memory's adder has no f32 subnormals */
     uint64_t result = 0;
     for (int shift = 0; shift < type->bits * type->parts; shift += type->bits) {
-        double sum = flushed(float_from_bits(a >> shift, type), flushes) + flushed(float_from_bits(b >> shift, type), flushes);
-        result |= float_to_bits(flushed(sum, flushes), type, NEAREST_EVEN, false) << shift;
+        double x = flushed(float_from_bits(a >> shift, type), flushes), y = flushed(float_from_bits(b >> shift, type), flushes);
+        double value = HAS(in, add) ? x + y : HAS(in, min) ? fmin(x, y) : fmax(x, y);
+        result |= float_to_bits(flushed(value, flushes), type, NEAREST_EVEN, false) << shift;
     }
     return result;
+}
+
+uint64_t combine(const Instruction *in, const Type *type, uint64_t a, uint64_t b) {
+    return type->kind == FLOAT ? combine_floats(in, type, a, b) : combine_integers(in, type, a, b);
 }
 
 /* `address` is the address's place among the operands: atom has a result before it, and red has none. */
@@ -105,7 +97,7 @@ static void update(Warp *warp, const Instruction *in, int address) {
             char *at = places[lane] + i * size;
             uint64_t old = fetch(at, size), given = element(warp, in, address + 1, i)[lane], new;
             if (HAS(in, cas)) new = old == extend(given, in->types[0]) ? operand(warp, in, 3)[lane] : old;
-            else new = in->types[0]->kind == FLOAT ? add_floats(in, old, given) : combine_integers(in, old, given);
+            else new = combine(in, in->types[0], old, given);
             deposit(at, size, new);
             has_changed |= fetch(at, size) != old;
             if (address) element(warp, in, 0, i)[lane] = old;
@@ -137,10 +129,8 @@ const Operation MEMORY_OPERATIONS[] = {
     {"ldu", ANY_TYPE, load, ACCESS},
     {"st", ANY_TYPE, store, ACCESS},
     {"cp.async.global", ANY_TYPE, copy_async, HINTS "shared shared::cta"},
-    {"atom", INTEGERS, atom, ACCESS "add min max and or xor inc dec exch cas"},
-    {"atom.add", FLOATS, atom, ACCESS "noftz"},
-    {"red", INTEGERS, red, ACCESS "add min max and or xor inc dec"},
-    {"red.add", FLOATS, red, ACCESS "noftz"},
+    {"atom", ANY_TYPE, atom, ACCESS "add min max and or xor inc dec exch cas noftz"},
+    {"red", ANY_TYPE, red, ACCESS "add min max and or xor inc dec noftz"},
     {"cvta", ANY_TYPE, convert_address, SPACES "to"},
     {0},
 };

@@ -7,7 +7,7 @@ typedef struct { const char *word; int value; } Meaning;
 
 #define FLAG_MEANING(name) {#name, FLAG_##name},
 static const Meaning FLAGS[] = {
-    EACH_FLAG(FLAG_MEANING) {"L2::cache_hint", FLAG_cache_hint},
+    EACH_FLAG(FLAG_MEANING) {"L2::cache_hint", FLAG_cache_hint}, {"scale_vec::4X", FLAG_four_scales},
     {"rni", FLAG_to_integer}, {"rzi", FLAG_to_integer}, {"rmi", FLAG_to_integer}, {"rpi", FLAG_to_integer}, {0},
 };
 
@@ -16,9 +16,9 @@ static const Meaning ROUNDINGS[] = {
     {"rzi", TOWARD_ZERO}, {"rmi", DOWNWARD}, {"rpi", UPWARD}, {0},
 };
 
-/* A parameter's name stands for its generic address, so .param needs no entry. */
 static const Meaning SPACES[] = {
-    {"global", GLOBAL}, {"shared", SHARED}, {"shared::cta", SHARED}, {"local", LOCAL}, {"const", CONSTANT}, {0},
+    {"global", GLOBAL}, {"shared", SHARED}, {"shared::cta", SHARED}, {"shared::cluster", SHARED},
+    {"local", LOCAL}, {"const", CONSTANT}, {"param", PARAMETER}, {"param::entry", PARAMETER}, {"param::func", LOCAL}, {0},
 };
 
 static const Meaning COMPARISONS[] = {
@@ -31,7 +31,7 @@ static const Meaning COMPARISONS[] = {
 
 static const Operation *const TABLES[] = {
     MOVE_OPERATIONS, INTEGER_OPERATIONS, FLOAT_OPERATIONS, MEMORY_OPERATIONS, WARP_OPERATIONS, MATRIX_OPERATIONS,
-    CONTROL_OPERATIONS,
+    TILE_OPERATIONS, CONTROL_OPERATIONS,
 };
 
 static int meaning_of(const char *word, const Meaning *meanings, int otherwise) {
@@ -48,6 +48,9 @@ static bool lists(const char *list, const char *word) {
     return false;
 }
 
+/* How a type of less than a byte is stored depends on the instruction, so an operation has to list it. */
+static bool is_common_type(const char *word) { return type_named(word) && strcmp(word, "e2m1"); }
+
 static bool takes(const Operation *operation, const Type *type, const char *const *words, int count) {
     const char *required = operation->name + strlen(words[0]);
     if (strncmp(operation->name, words[0], required - operation->name) || !strchr(".", *required)) return false;
@@ -56,7 +59,7 @@ static bool takes(const Operation *operation, const Type *type, const char *cons
     for (const char *at = required; *at; at++) missing += *at == '.';
     for (int i = 1; i < count; i++) {
         if (lists(required, words[i])) missing--;
-        else if (!lists(operation->modifiers, words[i]) && !type_named(words[i])) return false;
+        else if (!lists(operation->modifiers, words[i]) && !is_common_type(words[i])) return false;
     }
     return missing <= 0;
 }

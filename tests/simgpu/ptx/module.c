@@ -22,7 +22,7 @@ static void read_kernel(Reader *reader) {
     program->kernels = kernel;
     if (accept(reader, "(")) {
         for (; !accept(reader, ")"); accept(reader, ",")) {
-            Parameter parameter = read_parameter(reader, &kernel->parameter_bytes, PARAMETER_WINDOW);
+            Parameter parameter = read_parameter(reader, &kernel->parameter_bytes, false);
             *APPEND(kernel->parameters, kernel->parameter_count) = parameter;
         }
     }
@@ -50,7 +50,7 @@ static void read_function(Reader *reader) {
     int outer_symbols = reader->symbol_count;
     uint32_t used_bytes = function->frame;
     if (accept(reader, "(")) {
-        function->result = read_parameter(reader, &used_bytes, LOCAL_WINDOW);
+        function->result = read_parameter(reader, &used_bytes, true);
         expect(reader, ")");
     }
     take(reader);
@@ -58,7 +58,7 @@ static void read_function(Reader *reader) {
     function->parameter_count = 0;
     if (accept(reader, "("))
         for (; !accept(reader, ")"); accept(reader, ","))
-            function->parameters[function->parameter_count++] = read_parameter(reader, &used_bytes, LOCAL_WINDOW);
+            function->parameters[function->parameter_count++] = read_parameter(reader, &used_bytes, true);
     reader->program->local_bytes = MAX(reader->program->local_bytes, used_bytes);
     accept(reader, ".noreturn");
     if (!accept(reader, ";")) {

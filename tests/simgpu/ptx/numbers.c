@@ -17,7 +17,7 @@ static const Type TYPES[] = {
     {"bf16", FLOAT, 16, 1, 8, 7}, {"bf16x2", FLOAT, 16, 2, 8, 7},
     {"e5m2", FLOAT, 8, 1, 5, 2}, {"e5m2x2", FLOAT, 8, 2, 5, 2},
     {"e4m3", FLOAT, 8, 1, 4, 3, 0, HAS_ONLY_NAN}, {"e4m3x2", FLOAT, 8, 2, 4, 3, 0, HAS_ONLY_NAN},
-    {"e2m1x2", FLOAT, 4, 2, 2, 1, 0, ALL_FINITE},
+    {"e2m1", FLOAT, 4, 1, 2, 1, 0, ALL_FINITE}, {"e2m1x2", FLOAT, 4, 2, 2, 1, 0, ALL_FINITE},
 };
 
 const Type *type_named(const char *name) {

@@ -36,7 +36,7 @@ static inline uint64_t extend(uint64_t bits, const Type *type) {
 
 /* ---- Addresses ---- */
 
-typedef enum { GENERIC, GLOBAL, SHARED, LOCAL, CONSTANT } Space;
+typedef enum { GENERIC, GLOBAL, SHARED, LOCAL, CONSTANT, PARAMETER /* a kernel's; a function's are LOCAL */ } Space;
 
 /* Where the generic address space shows the other spaces. No allocation lies this high. */
 #define SHARED_WINDOW (0xF1ull << 48)
@@ -45,7 +45,8 @@ typedef enum { GENERIC, GLOBAL, SHARED, LOCAL, CONSTANT } Space;
 #define VARIABLE_WINDOW (0xF4ull << 48) /* a module's .global and .const variables */
 
 static inline uint64_t window_of(Space space) {
-    return space == SHARED ? SHARED_WINDOW : space == LOCAL ? LOCAL_WINDOW : space == CONSTANT ? VARIABLE_WINDOW : 0;
+    static const uint64_t WINDOWS[] = {0, 0, SHARED_WINDOW, LOCAL_WINDOW, VARIABLE_WINDOW, PARAMETER_WINDOW};
+    return WINDOWS[space];
 }
 
 /* ---- Instructions ---- */
@@ -59,18 +60,18 @@ enum {
 
 enum { MOST_ELEMENTS = 8, MOST_OPERANDS = 8, FEWEST_OPERANDS = 5, MOST_TYPES = 5 };
 
-/* A register, a vector {a, b}, a pair a|b or an address [a + offset]. */
+/* A register, a vector {a, b}, a pair a|b, an address [a + offset] or a tile [map, {a, b}]. */
 typedef struct {
     int32_t registers[MOST_ELEMENTS];
     int32_t offset;
     uint8_t count;
-    bool is_negated, is_predicate;
+    bool is_negated, is_predicate, is_local;
 } Operand;
 
 /* The modifiers that an operation looks at while it runs. */
 #define EACH_FLAG(X) \
     X(ftz) X(sat) X(satfinite) X(relu) X(NaN) X(abs) X(xorsign) X(cc) X(wrap) X(shiftamt) X(to) X(trans) \
-    X(add) X(min) X(max) X(and) X(or) X(xor) X(inc) X(dec) X(exch) X(cas) X(block_scale) \
+    X(add) X(min) X(max) X(and) X(or) X(xor) X(inc) X(dec) X(exch) X(cas) X(block_scale) X(ue4m3) X(four_scales) \
     X(volatile) X(relaxed) X(acquire) X(to_integer) X(cache_hint) X(a_by_column) X(b_by_row)
 #define FLAG_NUMBER(name) FLAG_##name,
 enum { EACH_FLAG(FLAG_NUMBER) };
@@ -103,7 +104,7 @@ typedef struct { const char *name; Domain domain; Handler *run; const char *modi
 
 /* Each ends with an empty row. */
 extern const Operation INTEGER_OPERATIONS[], FLOAT_OPERATIONS[], MOVE_OPERATIONS[], MEMORY_OPERATIONS[],
-    WARP_OPERATIONS[], MATRIX_OPERATIONS[], CONTROL_OPERATIONS[];
+    WARP_OPERATIONS[], MATRIX_OPERATIONS[], TILE_OPERATIONS[], CONTROL_OPERATIONS[];
 
 /* Fills in everything that the words of a mnemonic say. False if no operation takes them all. */
 bool decode_mnemonic(Instruction *in, const char *const *words, int count);

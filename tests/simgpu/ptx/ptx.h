@@ -30,6 +30,16 @@ typedef struct {
     bool (*find_allocation)(uint64_t address, Span *out);
 } Launch;
 
+/* What the 128 opaque bytes of a CUtensorMap hold here. The fields are coded as for PTX's tensormap.replace. */
+enum { MOST_AXES = 5 };
+typedef struct {
+    uint64_t address, unused; /* Triton clears a bit of the second word */
+    uint64_t strides[MOST_AXES];
+    uint32_t sizes[MOST_AXES], box[MOST_AXES];
+    uint8_t steps[MOST_AXES], last_axis, type, interleave, swizzle, fills_with_nan, padding[22];
+} TensorMap;
+_Static_assert(sizeof(TensorMap) == 128, "the size of a CUtensorMap");
+
 /* How a launch ended. The values are CUDA's error codes. */
 typedef enum {
     FINISHED = 0,

@@ -26,7 +26,7 @@ typedef struct {
     const char *name;
     Role role;
     uint64_t value; /* a register's index, which is zero until it is used; an address; a label's number */
-    bool is_predicate;
+    bool is_predicate, is_local;
     int shadowed; /* the symbol that was first in its bucket before */
     Function *function;
 } Symbol;
@@ -74,7 +74,7 @@ int take_register(Reader *reader, const Type *type, Operand *operand); /* or a c
 
 /* variables.c */
 bool read_variables(Reader *reader); /* false if no declaration starts here */
-Parameter read_parameter(Reader *reader, uint32_t *used_bytes, uint64_t window);
+Parameter read_parameter(Reader *reader, uint32_t *used_bytes, bool is_local);
 
 /* statements.c */
 void read_body(Reader *reader);

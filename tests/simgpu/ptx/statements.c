@@ -18,15 +18,21 @@ static void read_element(Reader *reader, const Type *type, Operand *operand) {
     operand->registers[operand->count++] = take_register(reader, type, operand);
 }
 
+static void read_vector(Reader *reader, const Type *type, Operand *operand) {
+    expect(reader, "{");
+    do read_element(reader, type, operand);
+    while (accept(reader, ","));
+    expect(reader, "}");
+}
+
 static Operand read_operand(Reader *reader, const Type *type) {
     Operand operand = {.is_negated = accept(reader, "!")};
-    if (accept(reader, "{")) {
-        do read_element(reader, type, &operand);
-        while (accept(reader, ","));
-        expect(reader, "}");
+    if (is_at(reader, "{")) {
+        read_vector(reader, type, &operand);
     } else if (accept(reader, "[")) {
         read_element(reader, NULL, &operand);
         if (accept(reader, "+") || is_at(reader, "-")) operand.offset = take_number(reader, NULL);
+        if (accept(reader, ",")) read_vector(reader, NULL, &operand);
         expect(reader, "]");
     } else {
         do read_element(reader, type, &operand);
@@ -68,7 +74,7 @@ static void read_call(Reader *reader, Instruction guarded) {
         expect(reader, "(");
         for (int i = 0; i < callee->parameter_count; i++, accept(reader, ",")) {
             Operand argument = address_operand(reader, take_symbol(reader, ADDRESS)->value);
-            parameters[i] = address_operand(reader, LOCAL_WINDOW + callee->parameters[i].offset);
+            parameters[i] = address_operand(reader, callee->parameters[i].offset);
             emit_copy(reader, guarded, parameters[i], argument, callee->parameters[i].size);
         }
         expect(reader, ")");
@@ -83,7 +89,7 @@ static void read_call(Reader *reader, Instruction guarded) {
     emit(reader, call, &(Operand){{callee->return_register}, .count = 1}, 1);
     *APPEND(reader->calls, reader->call_count) = (Call){reader->function, callee};
     if (!result.count) return;
-    emit_copy(reader, guarded, result, address_operand(reader, LOCAL_WINDOW + callee->result.offset), callee->result.size);
+    emit_copy(reader, guarded, result, address_operand(reader, callee->result.offset), callee->result.size);
 }
 
 static void emit_return(Reader *reader, Instruction in) {
@@ -119,7 +125,8 @@ static void read_instruction(Reader *reader) {
     const Type *source_type = in.types[1] ? in.types[1] : in.types[0];
     for (; !is_at(reader, ";"); accept(reader, ",")) {
         if (count == MOST_OPERANDS) lack_mnemonic(reader, words, word_count);
-        operands[count++] = read_operand(reader, source_type);
+        operands[count] = read_operand(reader, source_type);
+        if (operands[count++].is_local && in.space == PARAMETER) in.space = LOCAL;
     }
     emit(reader, in, operands, count);
 }

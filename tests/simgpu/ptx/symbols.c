@@ -64,6 +64,7 @@ int take_register(Reader *reader, const Type *type, Operand *operand) {
     const char *name = take(reader);
     Symbol *symbol = look_up(reader, name);
     if (!symbol) return take_special_register(reader, name);
+    operand->is_local = symbol->is_local;
     if (symbol->role == ADDRESS) return constant_register(reader, symbol->value);
     if (symbol->role != REGISTER) lack(reader, "the address of code");
     if (!symbol->value) symbol->value = reader->program->register_count++;

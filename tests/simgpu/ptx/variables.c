@@ -41,12 +41,12 @@ static uint32_t place(uint32_t *used_bytes, Element element, uint32_t size) {
     return offset;
 }
 
-Parameter read_parameter(Reader *reader, uint32_t *used_bytes, uint64_t window) {
+Parameter read_parameter(Reader *reader, uint32_t *used_bytes, bool is_local) {
     expect(reader, ".param");
     Element element = read_element(reader);
     const char *name = take(reader);
     uint32_t size = read_size(reader, element), offset = place(used_bytes, element, size);
-    declare(reader, name, ADDRESS, window + offset);
+    declare(reader, name, ADDRESS, offset)->is_local = is_local;
     return (Parameter){offset, size};
 }
 
@@ -91,8 +91,8 @@ static void read_variable(Reader *reader, const char *space, Element element) {
     if (!strcmp(space, ".const")) return read_module_variable(reader, element, 0);
     const char *name = take(reader);
     uint32_t size = read_size(reader, element);
-    if (!strcmp(space, ".local")) declare(reader, name, ADDRESS, place(&program->local_bytes, element, size));
-    else if (!strcmp(space, ".param")) declare(reader, name, ADDRESS, LOCAL_WINDOW + place(&program->local_bytes, element, size));
+    bool is_local = !strcmp(space, ".local") || !strcmp(space, ".param");
+    if (is_local) declare(reader, name, ADDRESS, place(&program->local_bytes, element, size))->is_local = true;
     else if (size) declare(reader, name, ADDRESS, place(&program->static_shared_bytes, element, size));
     else declare(reader, name, REGISTER, DYNAMIC_SHARED_BASE);
 }

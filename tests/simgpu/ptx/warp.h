@@ -67,12 +67,23 @@ static inline uint32_t lanes_where(const uint64_t *predicate, bool is_negated) {
     return is_negated ? ~mask : mask;
 }
 
+static inline uint64_t fetch(const char *at, int size) {
+    return size == 4 ? *(uint32_t *)at : size == 2 ? *(uint16_t *)at : size == 8 ? *(uint64_t *)at : *(uint8_t *)at;
+}
+
+static inline void deposit(char *at, int size, uint64_t bits) {
+    if (size == 4) *(uint32_t *)at = bits;
+    else if (size == 2) *(uint16_t *)at = bits;
+    else if (size == 8) *(uint64_t *)at = bits;
+    else *(uint8_t *)at = bits;
+}
+
 /* floats.c. Both apply the instruction's .ftz, and packing also its rounding and clamps. It adds a part to `out`. */
 void unpack_floats(const Instruction *in, const Type *type, int part, const uint64_t *bits, double *out);
 void pack_floats(const Instruction *in, const Type *type, int part, double *values, uint64_t *out);
 
 /* memory.c: the operation that an atomic or a reduction names. */
-uint64_t combine_integers(const Instruction *in, uint64_t a, uint64_t b);
+uint64_t combine(const Instruction *in, const Type *type, uint64_t a, uint64_t b);
 
 /* addresses.c */
 typedef enum { READ, WRITE } Access;
