@@ -1,4 +1,4 @@
-"""The interpreter's floating-point instructions, against NumPy, and against exact fractions where rounding is the point."""
+"""The interpreter's floating-point instructions, against NumPy, and against exact fractions for their rounding."""
 
 import itertools
 import math
@@ -103,7 +103,9 @@ def each_direction_of_rounding():
     for (mnemonic, function), rounding, name in itertools.product(functions.items(), TO_INTEGER, TYPES):
         if name != "f16" or (mnemonic, rounding) == ("fma", "rn"):
             sources = [ordinary(TYPES[name]) for _ in range(3 if function is fused else 2)]
-            cases.append(Case(f"{mnemonic}.{rounding}.{name}", exactly(function, rounding, TYPES[name], *sources), sources))
+            cases.append(
+                Case(f"{mnemonic}.{rounding}.{name}", exactly(function, rounding, TYPES[name], *sources), sources)
+            )
     # The product is a tie, which an addend far below a double's last bit decides.
     ties = [np.array(column, "f4") for column in ([1 + 2**-12] * 2, [1 + 2**-12] * 2, [2**-100, -(2**-100)])]
     check([*cases, Case("fma.rn.f32", exactly(fused, "rn", "f4", *ties), ties)])
@@ -154,7 +156,9 @@ def conversions():
 def magnitudes(exponent_bits, fraction_bits, count):
     """The value of each of a small format's first codes, by the format's definition."""
     exponent, fraction = np.divmod(np.arange(count), 2**fraction_bits)
-    return ((exponent > 0) + fraction / 2**fraction_bits) * 2.0 ** (np.maximum(exponent, 1) - 2 ** (exponent_bits - 1) + 1)
+    return ((exponent > 0) + fraction / 2**fraction_bits) * 2.0 ** (
+        np.maximum(exponent, 1) - 2 ** (exponent_bits - 1) + 1
+    )
 
 
 def eight_bit_cases(name, table):
@@ -165,7 +169,11 @@ def eight_bit_cases(name, table):
     codes = np.lexsort((np.broadcast_to(np.arange(len(table)) % 2, distances.shape), distances))[:, 0].astype("u2")
     yield Case(f"cvt.rn.satfinite.{name}x2.f32", (codes + 128) << 8 | codes[::-1], (-values, values[::-1]))
     every = np.arange(len(table), dtype="u2")
-    yield Case(f"cvt.rn.f16x2.{name}x2", np.stack([table, -table], 1).astype("f2").view("u4")[:, 0], (every + (every + 128 << 8),))
+    yield Case(
+        f"cvt.rn.f16x2.{name}x2",
+        np.stack([table, -table], 1).astype("f2").view("u4")[:, 0],
+        (every + (every + 128 << 8),),
+    )
 
 
 def formats_that_numpy_lacks():

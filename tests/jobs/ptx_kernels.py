@@ -10,7 +10,9 @@ import numpy as np
 from tests.jobs.ptx_support import driver, function_of, kernel, last_logged, launch, load, try_launch
 
 INVALID_VALUE, NOT_FOUND, ILLEGAL_ADDRESS, MISALIGNED_ADDRESS, LAUNCH_FAILED = 1, 500, 700, 716, 719
-OWN_CELL = ".reg .b64 own; .reg .b32 value; .reg .pred p; mad.wide.u32 own, thread, 4, data; ld.global.b32 value, [own];"
+OWN_CELL = (
+    ".reg .b64 own; .reg .b32 value; .reg .pred p; mad.wide.u32 own, thread, 4, data; ld.global.b32 value, [own];"
+)
 COLLATZ = """
     .func (.param .b32 result) following(.param .b32 given) {
         .reg .b32 n, odd; .reg .pred p;
@@ -58,7 +60,9 @@ def every_thread_of_a_grid_runs_once():
     body = ".reg .b32 place, size, index; mov.b32 place, 0;"
     for index, size, order in axes:
         for axis in order:
-            body += f"mov.b32 size, %{size}.{axis}; mov.b32 index, %{index}.{axis}; mad.lo.u32 place, place, size, index;"
+            body += (
+                f"mov.b32 size, %{size}.{axis}; mov.b32 index, %{index}.{axis}; mad.lo.u32 place, place, size, index;"
+            )
     body += "mad.wide.u32 data, place, 4, data; red.global.add.f32 [data], 0f3F800000;"
     got = launch(load(kernel("count", body)), "count", np.zeros(24 * 105, "f4"), grid=(2, 3, 4), block=(3, 5, 7))
     assert (got == 1).all()
@@ -77,7 +81,11 @@ FAULTS = {
     "before_the_start": ("atom.global.inc.u32 block, [data + -4], 1;", ILLEGAL_ADDRESS, "is out of bounds"),
     "null": ("mov.b64 data, 0; ld.b32 block, [data];", ILLEGAL_ADDRESS, "address 0x0 is out of bounds"),
     "vector": ("ld.global.v2.b32 {block, thread}, [data + 4];", MISALIGNED_ADDRESS, "read of size 8 bytes"),
-    "in_shared": (".shared .b32 s[31]; shl.b32 thread, thread, 2; st.shared.b32 [thread], 1;", ILLEGAL_ADDRESS, "__shared__"),
+    "in_shared": (
+        ".shared .b32 s[31]; shl.b32 thread, thread, 2; st.shared.b32 [thread], 1;",
+        ILLEGAL_ADDRESS,
+        "__shared__",
+    ),
     "trapping": ("trap;", LAUNCH_FAILED, "Trap"),
     "deadlock": ("bar.sync 1, 64;", LAUNCH_FAILED, "wait for each other"),
 }
