@@ -39,7 +39,8 @@ def run_on_host(operator: Operator, arguments: Arguments) -> Any:
 
 def copy_by_host(target: Tensor, source: Tensor) -> None:
     """copy_, which may name two devices."""
-    may_overlap = target.is_cuda and (is_expanded(target) or torch._C._is_alias_of(target, source))
+    shares_storage = torch._C._is_alias_of(target, source)  # type: ignore[attr-defined]
+    may_overlap = target.is_cuda and (is_expanded(target) or shares_storage)
     mirror = Mirror([source] if source.is_cuda else [], [target] if may_overlap else [], {})
     values = mirror.host(source)
     if may_overlap or not target.is_cuda:  # torch's own copy_ then makes its checks
@@ -133,7 +134,7 @@ class _HostCall:
 def _as_tensor(number: complex, operands: list[Tensor]) -> Tensor:
     """A scalar operand reaches a Python kernel as a number, which only a few operators take back."""
     exact = torch.tensor(number, dtype={float: torch.float64, complex: torch.complex128}.get(type(number)), device=HOST)
-    return exact.to(torch.result_type(operands[0], number)) if operands else exact  # type: ignore[arg-type]
+    return exact.to(torch.result_type(operands[0], number)) if operands else exact
 
 
 def _bytes_of(tensor: Tensor) -> Tensor:

@@ -119,5 +119,5 @@ def _agrees(
     with _unless_refused():
         got = tensors_in(function(*(upload(tensor, device, dtype) for tensor in inputs)))
         pairs = zip(got, tensors_in(function(*inputs)), strict=True)
-        return all(torch.allclose(card.to(HOST).cdouble(), host.cdouble(), atol=0.05) for card, host in pairs)
+        return all((card.to(HOST) - host).abs().max() < 0.05 for card, host in pairs)
     return False

@@ -65,5 +65,5 @@ def gru_cell_backward(
     by_news = _through_tanh(slope * (1 - keep), news)
     by_reset, by_keep = _through_sigmoid(by_news * state_news, reset), _through_sigmoid(slope * (state - news), keep)
     by_input, by_state = torch.cat([by_reset, by_keep, by_news], 1), torch.cat([by_reset, by_keep, by_news * reset], 1)
-    by_biases = (by_input.sum(0), by_state.sum(0)) if has_bias else (None, None)
-    return by_input, by_state, slope * keep, *by_biases
+    by_input_bias, by_bias = (by_input.sum(0), by_state.sum(0)) if has_bias else (None, None)
+    return by_input, by_state, slope * keep, by_input_bias, by_bias

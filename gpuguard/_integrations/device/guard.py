@@ -58,7 +58,8 @@ def _check_gpus(torch: ModuleType, patches: Patches) -> None:
         build, driver = imported_build(torch), read_driver().driver
         capabilities = map(torch.cuda.get_device_capability, range(torch._C._cuda_getDeviceCount()))
         arches = {major * 10 + minor for major, minor in capabilities}
-        is_in_doubt = any(mismatch_codes(build.cuda, build.targets, arch, driver and driver.cuda) for arch in arches)
+        drivers_cuda = driver.cuda if driver else None
+        is_in_doubt = any(mismatch_codes(build.cuda, build.targets, arch, drivers_cuda) for arch in arches)
         if is_in_doubt or "device" in policy.settings.forced:
             from . import cards
 
