@@ -56,6 +56,7 @@ def warm_seconds(launch):
 
 
 def main():
+    os.environ["SIMGPU_KERNELS"] = "0"  # the simulator would otherwise compute each kernel on this thread
     first_launch(three)  # what Triton imports and hashes only once
     tritons = {function: first_launch(function) for function in (three, twenty)}
     assert not gpuguard.report()["events"], "Triton's own launcher needs a C compiler"

@@ -79,6 +79,10 @@ def all_checks() -> list[Check]:
         *sorted(_forced(libraries), key=lambda check: check.setup),
         *_fast_and_forced("graphs", "unbroken"),  # last: a capture that fails leaves the allocator capturing
         *_broken("no-compiler", _NO_COMPILER, triton, compile),
+        *(
+            replace(_own(f"no-compiler/{name}", f"{name}:triton_workload", "triton"), setup="no-compiler")
+            for name in ("streams", "graphs")
+        ),
         *_broken("ptxas-missing", ("ptxas-missing",), triton, compile),
         *_broken("ptxas-fails", ("ptxas-failed",), triton),
         *_broken("spoilt-cache", ("cache-corrupt",), triton, compile),  # last: it spoils the healthy checks' caches

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import gpuguard  # noqa: F401  # isort: skip
 import triton
+import triton.language as tl
 
 RELEASE = tuple(map(int, triton.__version__.split(".")[:2]))
 NVIDIA = SimpleNamespace(**triton.backends.backends["nvidia"].driver.__init__.__globals__)
@@ -245,7 +246,9 @@ def utilities(transcript):
     transcript.note("load a bad image", utils.load_binary, "add", b"?", 0, 0)
     cluster = (2,) if RELEASE >= (3, 6) else (2, 3, 4)
     calls = [("get_device_properties", 0), ("get_device_properties", 1), ("get_device_capability", 1)]
-    calls += [("cuOccupancyMaxActiveClusters", STREAM, 512, *cluster), ("unload_module", STREAM)]
+    if sys.platform != "win32" or RELEASE >= (3, 7):  # earlier ones take a stale GetLastError for a failure
+        calls += [("cuOccupancyMaxActiveClusters", STREAM, 512, *cluster)]
+    calls += [("unload_module", STREAM)]
     calls += [("set_printf_fifo_size", size) for size in (-1, 1 << 20, 1 << 22)]
     calls += [("set_current_device", 1), ("get_current_device",), ("get_default_stream", 0)]
     calls += [("is_stream_capturing", 0), ("is_stream_capturing", STREAM)]
@@ -254,9 +257,25 @@ def utilities(transcript):
             transcript.note(f"{name}{args}", getattr(utils, name), *args)
 
 
+@triton.jit
+def scale(target, factor, BLOCK: tl.constexpr):
+    tl.store(target + tl.arange(0, BLOCK), factor)
+
+
+def a_compiled_kernel(transcript):
+    """From 3.8 Triton can do without torch, and asks the driver for the card."""
+    if RELEASE >= (3, 8):
+        triton.runtime.driver.set_active(NVIDIA.CudaDriver())
+        transcript.driver.expect_sizes(bytes([8, 4, 8, 8]))
+        target = SimpleNamespace(data_ptr=lambda: CARD, dtype=tl.float32)
+        transcript.twice("a compiled kernel", lambda: scale[(3,)](target, 0.5, BLOCK=32).name)
+        assert transcript["a compiled kernel, again"][1].split()[-4:-2] == ["000100007e000000", "0000003f"]
+
+
 def record(library):
     transcript = Transcript(library)
     for part in (utilities, scalars, pointers_and_grids, configurations, constants_and_tuples, descriptors):
         part(transcript)
+    a_compiled_kernel(transcript)
     assert "torch" not in sys.modules
     return transcript

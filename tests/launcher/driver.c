@@ -28,6 +28,8 @@ API expect_sizes(const char *given) { strcpy((char *)sizes, given); return 0; }
 API pose_as(int given) { version = given; return 0; }
 
 API cuGetErrorString(int status, const char **text) { *text = status == 1 ? "invalid argument" : "other"; return 0; }
+API cuInit(unsigned flags) { return 0; }
+API cuDeviceGetCount(int *count) { *count = 2; return 0; }
 API cuDriverGetVersion(int *out) { *out = version; return 0; }
 API cuDeviceGet(int *device, int ordinal) { *device = ordinal; return 0; }
 API cuDevicePrimaryCtxRetain(u64 *out, int device) { *out = 0x500000000ull + device; return 0; }
@@ -55,7 +57,7 @@ API cuFuncSetAttribute(u64 function, int attribute, int value) {
 }
 
 API cuModuleLoadData(u64 *module, const char *image) {
-    NOTE("load %.8s\n", image);
+    NOTE("load %.4s\n", image);
     *module = 0x600000001ull;
     return !context ? INVALID_CONTEXT : image[0] == '?' ? INVALID_VALUE : 0;
 }

@@ -23,6 +23,7 @@ INTEGRATION = Integration(
         PatchPoint("torch._inductor.async_compile", "cache_modules:patch_workers"),
         PatchPoint("torch._inductor.cpp_builder", "host_build:patch"),
         PatchPoint("torch._inductor.runtime.static_cuda_launcher", "static_launcher:patch"),
+        PatchPoint("vllm.compilation.compiler_interface", "vllm:patch"),
     ),
     doctor="doctor:DOCTOR",
 )

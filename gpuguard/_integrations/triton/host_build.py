@@ -21,7 +21,7 @@ from gpuguard._toolchain.caches import triton as cache
 
 from . import libcuda
 from .cache_manager import rejected_modules, served_modules
-from .stubs import guard_stubs, shorten_launches
+from .stubs import guard_launcher, guard_stubs
 
 
 def patch(triton: ModuleType, patches: Patches) -> None:
@@ -33,7 +33,7 @@ def patch(triton: ModuleType, patches: Patches) -> None:
         if hasattr(driver, name):
             patches.wrap(driver, name, lambda load: guard_stubs(_guard_loading(load)))
     if hasattr(driver, "CudaLauncher"):
-        patches.wrap(driver.CudaLauncher, "__init__", shorten_launches)
+        patches.wrap(driver.CudaLauncher, "__init__", guard_launcher)
     patches.wrap(driver if hasattr(driver, "_build") else triton.runtime.build, "_build", _guard_build)
     if sys.platform == "linux":
         patches.wrap(driver, "libcuda_dirs", _guard_search)

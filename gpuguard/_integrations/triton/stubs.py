@@ -57,18 +57,19 @@ def _stand_in(request: dict[str, Any], fault: Fault, cause: Exception | None) ->
         if cause:
             add_note(cause, f"gpuguard cannot stand in for this Triton's {request['name']}: {reason}.")
         return None
-    fault.record_repair(_HOW, cause)
-    driver.repair = fault
+    if fault is not driver.repair:
+        fault.record_repair(_HOW, cause)
+        driver.repair = fault
     return module
 
 
-def shorten_launches(initialise: Callable[..., None]) -> Callable[..., None]:
+def guard_launcher(initialise: Callable[..., None]) -> Callable[..., None]:
     """`initialise` is that of Triton's CudaLauncher."""
 
     @functools.wraps(initialise)
     def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
         initialise(self, *args, **kwargs)
-        if driver.repair:
+        if announce_stand_ins():
             with contained("triton", "shortening a launch"):
                 from gpuguard._compat.toolkits import Release
                 from gpuguard._launcher import LAST_TRITON, modules
@@ -77,6 +78,14 @@ def shorten_launches(initialise: Callable[..., None]) -> Callable[..., None]:
                     modules.shorten(self)
 
     return __init__
+
+
+def announce_stand_ins() -> bool:
+    """For each kernel that is loaded: return whether the stand-ins serve it, or raise if the mode forbids that."""
+    if driver.repair is None or not policy.is_guarded("triton"):
+        return False
+    driver.repair.record_repair(_HOW)
+    return True
 
 
 def check_stand_ins_allowed() -> None:
@@ -95,8 +104,7 @@ def do_workers_need_stand_ins() -> bool:
         raise
     except Exception:
         return False  # Inductor is about to meet the same error
-    check_stand_ins_allowed()
-    return driver.repair is not None or (_lacks_compiler() and policy.allows("repair"))
+    return announce_stand_ins() or (_lacks_compiler() and policy.allows("repair"))
 
 
 @functools.cache
