@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 RUN = "_GPUGUARD_RUN"  # set under `gpuguard run`
 AT_ONCE = "now"  # its value for the one Python that was given a script to guard
+SIDE_STACKS = "_GPUGUARD_SIDE_STACKS"  # set under `gpuguard run`, if the user has any or has passed --fix
 GUARDED = {  # every library that an integration patches
     "accelerate",
     "bitsandbytes",
@@ -49,6 +50,8 @@ is_needed = True  # gpuguard clears this as it starts
 def install() -> None:
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
+    if SIDE_STACKS in os.environ:
+        start_side_stack()
     if os.environ.get(RUN) == AT_ONCE:
         os.environ[RUN] = "1"
         _import_gpuguard()
@@ -61,6 +64,21 @@ def command() -> int:
     from gpuguard._cli import main
 
     return main()
+
+
+def start_side_stack() -> None:
+    """With the environment's own copy of that package if it has been loaded, and else with gpuguard's."""
+    name = "_gpuguard_side_stack"
+    file = os.path.join(os.path.dirname(__file__), "gpuguard", "_side_stack", "__init__.py")
+    if name not in sys.modules and os.path.exists(file):
+        import _frozen_importlib
+        import _frozen_importlib_external  # importlib.util would be a dozen more modules
+
+        spec: Any = _frozen_importlib_external.spec_from_file_location(name, file)
+        sys.modules[name] = _frozen_importlib.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    if name in sys.modules:
+        sys.modules[name].start()
 
 
 def _import_gpuguard() -> None:

@@ -54,6 +54,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
 
 
+def main_of(*words: str) -> int:
+    return main(words)
+
+
 def _dispatch(words: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="gpuguard", description="Diagnose and survive a mismatched GPU toolchain.")
     parser.add_argument("--version", action="version", version=f"gpuguard {__version__}")
@@ -71,5 +75,9 @@ def _dispatch(words: list[str]) -> int:
     if _lifecycle.setting_errors:
         print(f"gpuguard: {_lifecycle.setting_errors[0]}", file=sys.stderr)
         return USAGE_ERROR
+    if getattr(arguments, "python", None) not in (None, sys.executable):
+        from . import options
+
+        return options.run_in(arguments.python, words)
     status: int = arguments.main(arguments)
     return status

@@ -12,6 +12,8 @@ import math
 
 from gpuguard import _lifecycle
 
+from . import options
+
 
 def _seconds(text: str) -> float:
     try:
@@ -43,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeout", type=_seconds, default=180, metavar="SECONDS", help="for each probe (default: 180)"
     )
+    options.add_python(parser)
 
 
 def main(arguments: argparse.Namespace) -> int:

@@ -9,14 +9,22 @@ import sys
 
 from gpuguard import _lifecycle
 from gpuguard._core.render import printable
+from gpuguard._side_stack.process import STORE
 from gpuguard._startup import inheritance, targets
 from gpuguard._startup.handover import hand_over
+from gpuguard._startup.process_kind import HOOK
+
+from . import options
 
 CANNOT_EXECUTE = 126  # as in a shell
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s (SCRIPT | -m MODULE | COMMAND) [ARGUMENT ...]"
+    parser.usage = "%(prog)s [--fix [--torch-index URL]] (SCRIPT | -m MODULE | COMMAND) [ARGUMENT ...]"
+    parser.add_argument(
+        "--fix", action="store_true", help="download a side stack for each environment in the job that needs one"
+    )
+    options.add_torch_index(parser)
     # Everything after the target is the target's own, also `--` and options that look like ours.
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="a module, and its arguments")
     parser.add_argument("command", nargs=argparse.REMAINDER, help="a script or a command, and its arguments")
@@ -29,6 +37,10 @@ def main(arguments: argparse.Namespace) -> int:
         del words[0]
     if not words:
         arguments.usage_error("name a script or a command, or a module after -m")
+    if arguments.fix:
+        os.environ.update(inheritance.order_fixes(getattr(arguments, "torch_index", "")))
+    elif "torch_index" in arguments:
+        arguments.usage_error("--torch-index needs --fix")
     target, *rest = words
     if arguments.module:
         if not _is_module(target):
@@ -61,6 +73,8 @@ def _run_in_python(target: str, arguments: list[str], *, is_module: bool) -> int
     from gpuguard._startup import in_process
 
     os.environ.update(inheritance.variables_for_children())
+    if STORE in os.environ:
+        importlib.import_module(HOOK).start_side_stack()
     _lifecycle.begin_job()
     (in_process.run_module if is_module else in_process.run_script)(target, arguments)
     return 0

@@ -78,10 +78,11 @@ class Fix(str):
 
     steps: tuple[Step, ...]
     is_exact: bool  # the steps were worked out for this environment, and are not the catalogue's general advice
+    command: str  # the one that carries them out
 
-    def __new__(cls, text: str, steps: Steps = (), is_exact: bool = True) -> Fix:
+    def __new__(cls, text: str, steps: Steps = (), is_exact: bool = True, command: str = "gpuguard fix") -> Fix:
         fix = super().__new__(cls, text)
-        fix.steps, fix.is_exact = tuple(steps), is_exact
+        fix.steps, fix.is_exact, fix.command = tuple(steps), is_exact, command
         return fix
 
 

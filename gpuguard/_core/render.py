@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 
+from gpuguard import _side_stack
+
 from .record import Diagnosis
 
 # C0 and C1 controls, and the marks that reorder text.
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_OFFER = "`gpuguard fix` can do this for you, check the result and undo it."
+_OFFER = "can do this for you, check the result and undo it."
 _LABEL_WIDTH = len("action: ")
 
 
@@ -24,15 +26,18 @@ def encodable(text: str, stream: object) -> str:
 
 
 def fix_text(diagnosis: Diagnosis) -> str:
-    from .fixes import package_changes  # a healthy job loads this module, and needs no steps
+    from .fixes import Fix, package_changes  # a healthy job loads this module, and needs no steps
 
-    return f"{diagnosis.fix}\n{_OFFER}" if package_changes(diagnosis.fix) else diagnosis.fix
+    fix = diagnosis.fix
+    return f"{fix}\n`{fix.command}` {_OFFER}" if isinstance(fix, Fix) and package_changes(fix) else fix
 
 
 def render(diagnosis: Diagnosis, *, where: str = "", action: str = "") -> str:
     found = ", ".join(f"{name} {value}" for name, value in diagnosis.evidence.items())
     lines = [f"[gpuguard] {diagnosis.code}: {diagnosis.summary}"]
-    for label, text in (("where:", where), ("found:", found), ("action:", action), ("fix:", fix_text(diagnosis))):
+    aside = (stack := _side_stack.in_use()) and f"a side stack is in use, with {stack}"
+    parts = {"where:": where, "found:": found, "stack:": aside, "action:": action, "fix:": fix_text(diagnosis)}
+    for label, text in parts.items():
         for number, line in enumerate(text.splitlines()):
             lines.append(f"  {'' if number else label:{_LABEL_WIDTH}}{line}")
     return printable("\n".join(lines))

@@ -14,9 +14,10 @@ def diagnose(failure: BaseException | str | bytes, /) -> list[Diagnosis]:
     from .logs import decoding, matcher, ranking
 
     if isinstance(failure, BaseException):
+        from .changed_torch import behind_failed_import
         from .exceptions import diagnose_error
 
-        return diagnose_error(failure)
+        return [changed] if (changed := behind_failed_import(failure)) else diagnose_error(failure)
     if not isinstance(failure, str | bytes):
         raise TypeError(f"diagnose() takes an exception or the text of a log, not {type(failure).__name__}")
     pieces = [failure] if isinstance(failure, str) else decoding.decode([failure])

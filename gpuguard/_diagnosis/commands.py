@@ -14,6 +14,7 @@ from typing import Literal
 from gpuguard._core.fixes import Fix, Manual, Note, OneOf, PackageChange, Run, SetVariable, Step, Steps
 from gpuguard._machine.manager import Manager, read_manager
 from gpuguard._machine.python_origin import PythonOrigin, read_python_origin
+from gpuguard._startup.inheritance import is_borrowed
 
 from .managers import in_managers_words
 
@@ -42,7 +43,13 @@ class Shell:
     def fix(self, *advice: Step | str, is_exact: bool = True) -> Fix:
         """The steps as `Diagnosis.fix` shows them, a line each."""
         steps = [Manual(step) if isinstance(step, str) else step for step in advice]
-        return Fix("\n".join(line for line, _ in self.lines(steps)), steps, is_exact)
+        text = "\n".join(line for line, _ in self.lines(steps))
+        return Fix(self.aimed(text), steps, is_exact, self.aimed("`gpuguard fix")[1:])
+
+    def aimed(self, text: str) -> str:
+        """With gpuguard's own commands aimed at this Python, where the user's `gpuguard` is another environment's."""
+        option = f" --python {self.quote(self.python)}" if is_borrowed() else ""
+        return re.sub(r"`gpuguard (fix|doctor)\b(?! --python)", lambda command: command[0] + option, text)
 
     def lines(self, steps: Steps) -> Iterator[tuple[str, bool]]:
         """Each line of a fix, and whether it is a command."""

@@ -14,9 +14,11 @@ def find_cause(error: BaseException, site: str) -> Diagnosis | None:
     if isinstance(inner, GuardError):
         return inner.diagnosis
     with contained(site, "diagnosing an error"), delaying_forks():
+        from .changed_torch import behind_failed_import
         from .exceptions import classify
 
-        return classify(error)
+        cause = classify(error)
+        return cause and (behind_failed_import(error) or cause)
     return None
 
 

@@ -18,13 +18,12 @@ from gpuguard._core.record import Diagnosis
 from gpuguard._diagnosis.api import diagnose
 from gpuguard._diagnosis.checks.findings import OUTCOMES, Feature, Outcome
 from gpuguard._machine import programs
+from gpuguard._startup.inheritance import python_calling
 
 from .predictions import ROWS
 
 PROBES: dict[str, Feature] = {name: feature for feature, row in ROWS.items() for name in row.doctor.probes}
 _ACTIONS: dict[str, Outcome] = {"repaired": "repaired", "fell-back": "falls back"}
-# The child must find the packages that we found, although it works in another folder.
-_START = "import json,sys; sys.path[:] = json.loads(sys.argv[1]); from {0}.probe_child import main; main(*sys.argv[2:])"
 
 
 @dataclass(frozen=True)
@@ -100,9 +99,8 @@ def _run(name: str, device: str, timeout: float, mode: str) -> _Run:
         }
         module = f"{ROWS[PROBES[name]].integration.package}.probes"
         path = json.dumps([os.path.abspath(entry) for entry in sys.path])
-        finished = run_child(
-            [sys.executable, "-c", _START.format(__package__), path, module, name, device], env, log, timeout
-        )
+        command = python_calling("job", f"{__package__}.probe_child:main", path, module, name, device)
+        finished = run_child(command, env, log, timeout)
         events = json.loads(report.read_text())["events"] if report.exists() else []
     fields = Diagnosis.__dataclass_fields__
     remedied = (event for event in events if event["action"] in _ACTIONS)

@@ -6,11 +6,13 @@ import platform
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gpuguard import _side_stack
 from gpuguard._core import policy
 from gpuguard._core.containment import contained
 from gpuguard._core.record import Diagnosis
 from gpuguard._diagnosis.checks.findings import Feature, Finding
 from gpuguard._diagnosis.checks.machine_info import MachineInfo
+from gpuguard._side_stack import stored
 from gpuguard._startup.enabling import describe_state
 
 from .predictions import ROWS, Prediction, find_faults, predict_outcomes, read_machine_and_packages
@@ -68,6 +70,8 @@ def _facts(machine: MachineInfo) -> dict[str, str]:
         "Python": f"{platform.python_version()} on {machine.constraints.platform}, {machine.shell.python}",
         "start-up hook": describe_state(),
     }
+    if side_stack := _side_stack.in_use() or stored.why_unused():
+        facts["side stack"] = side_stack
     for feature, row in ROWS.items():
         with contained("doctor", f"describing {feature}"):
             facts |= row.doctor.facts(machine)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import queue
 import re
@@ -9,8 +10,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
@@ -19,6 +19,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from gpuguard._machine import programs
+from gpuguard._startup.entry import COMMANDS_NEED
+from gpuguard._startup.inheritance import lending, python_calling
 
 from .output import FixError, Output
 
@@ -48,47 +50,58 @@ class Runner:
     output: Output
     lock: Path  # held for as long as a command runs
     scratch: Path
+    record: Path | None = None  # the folder in which to note until when each command ran
 
-    def run(self, title: str, command: Command, timeout: float | None = None) -> None:
+    def run(self, title: str, command: Command) -> None:
         self.output.say(title)
+        with self.progress() as (progress, say), contextlib.closing(self.lines(title, command)) as lines:
+            for line in lines:
+                if found := _PIP_PROGRESS.fullmatch(line):
+                    progress.update(progress.task_ids[0], completed=int(found[1]), total=int(found[2]) + 1)
+                elif line:
+                    say(line)
+
+    def lines(self, title: str, command: Command, timeout: float | None = None) -> Generator[str]:
+        """Its output as it comes, and then a FixError if it failed. Closing this ends the command."""
         # Downloads go to the environment's disk, since /tmp is often too small, and are gone after any ending.
         variables = {"TMPDIR": str(self.scratch), "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8", "NO_COLOR": "1"}
+        supervisor = python_calling("command", f"{__package__}.supervisor:main", str(self.lock), str(self.record or ""))
         child = subprocess.Popen(
-            python(str(Path(__file__).with_name("supervisor.py")), str(self.lock), *command.arguments),
+            [*supervisor, *command.arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env={**os.environ, **variables, **command.variables},
+            env={**os.environ, **lending(COMMANDS_NEED), **variables, **command.variables},
             cwd=command.folder,
         )
         assert child.stdin
         assert child.stdout
+        said = ""
         try:
-            last_lines = self._show(title, _lines(child.stdout, timeout))
+            for line in _lines(child.stdout, timeout):
+                said = line if _ERROR_LINE.search(line) else said
+                yield line
         finally:
             child.stdin.close()
             child.wait()
         if child.returncode:
-            said = next((line for line in reversed(last_lines) if _ERROR_LINE.search(line)), "")
             raise FixError(f"{title} failed with status {child.returncode}. {said.strip()}".strip())
 
-    def _show(self, title: str, lines: Iterator[str]) -> Sequence[str]:
-        last_lines: deque[str] = deque(maxlen=30)
-        console = Console(file=self.output.stream)
+    @contextlib.contextmanager
+    def progress(self) -> Iterator[tuple[Progress, Callable[[str], None]]]:
+        """A bar on a terminal, and the way to print a line above it."""
+        console, is_shown = Console(file=self.output.stream), self.output.stream.isatty()
+
+        def say(line: str) -> None:
+            if is_shown:
+                console.out(f"  {self.output.clean(line)}", highlight=False)
+            else:
+                self.output.say(f"  {line}")
+
         columns = (TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
-        is_shown = self.output.stream.isatty()
         with Progress(*columns, console=console, transient=True, disable=not is_shown) as progress:
-            task = progress.add_task("working", total=None)
-            for line in lines:
-                if found := _PIP_PROGRESS.fullmatch(line):
-                    progress.update(task, completed=int(found[1]), total=int(found[2]) + 1)
-                elif line:
-                    last_lines.append(line)
-                    if is_shown:
-                        console.out(f"  {self.output.clean(line)}", highlight=False)
-                    else:
-                        self.output.say(f"  {line}")
-        return last_lines
+            progress.add_task("working", total=None)
+            yield progress, say
 
 
 def _lines(stream: IO[bytes], timeout: float | None) -> Iterator[str]:

@@ -2,172 +2,221 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
-import json
+import itertools
 import os
-import sys
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from gpuguard._compat.wheels import STACK
-from gpuguard._core.record import as_json
+from gpuguard import _side_stack
+from gpuguard._core.record import Diagnosis, as_json
 from gpuguard._core.render import render
+from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._doctor.predictions import find_faults, read_machine_and_packages
+from gpuguard._side_stack import stored
+from gpuguard._side_stack.process import FIX, NONE
 
-from . import backup, record, steps, transaction
-from .environment import Environment, files_under, this_environment, versions
-from .output import FixError, Output
+from . import aside, placement, record, side_store, steps, transaction, undoing
+from .conversation import Conversation
+from .environment import files_under, own_versions, versions
+from .measuring import Measurement, Meter
+from .output import CannotChange, CheckFailed, FixError
 from .proposal import Proposal, Proposer, is_fixable
+from .verdict import Check
 
-SCHEMA = 1
 FAILED, INTERRUPTED = 1, 130
+_MOST_PLANS = 3  # each may download gigabytes
 
 
 @dataclass
 class Dialogue:
-    output: Output
+    talk: Conversation
     torch_index: str | None
-    says_yes: bool = False
-    is_dry_run: bool = False
-    environment: Environment = field(default_factory=this_environment)
-    document: dict[str, Any] = field(
-        default_factory=lambda: {"schema": SCHEMA, "steps": [], "warnings": [], "diagnoses": [], "changed": False}
-    )
-    _lock: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
-    _is_locked: bool = False
+    aside_because: str = ""  # empty: the environment itself may change
+    is_quiet: bool = False  # where there is nothing that an install would fix
+    is_final: bool = False  # afterwards: another run would come to the same end
 
     def run(self, *, undoes: bool) -> int:
-        self.output.learn_secrets(self.torch_index or "")
+        talk = self.talk
+        talk.output.learn_secrets(self.torch_index or "")
+        _side_stack.withdraw()
+        os.environ.pop(FIX, None)
         try:
-            with self._lock:
-                return self._undo_or_fix(undoes)
+            with talk.locks:
+                self._undo_or_fix(undoes)
+                return 0
         except (FixError, OSError) as error:
-            self.document["error"] = str(error)
-            self.output.complain(str(error))
+            talk.document["error"] = str(error)
+            talk.output.complain(str(error))
             return FAILED
         except KeyboardInterrupt:
-            self.document["error"] = "Interrupted."
-            self.output.complain("Interrupted.")
+            talk.document["error"] = "Interrupted."
+            talk.output.complain("Interrupted.")
             return INTERRUPTED
 
-    def as_json_text(self) -> str:
-        def clean(value: Any) -> Any:
-            if isinstance(value, dict):
-                return {key: clean(each) for key, each in value.items()}
-            if isinstance(value, list):
-                return [clean(each) for each in value]
-            return self.output.clean(value) if isinstance(value, str) else value
-
-        return json.dumps(clean(self.document), indent=2)
-
-    def _take_lock(self) -> None:
-        """Not before it is needed: a run that changes nothing leaves nothing behind."""
-        if not self._is_locked:
-            self._lock.enter_context(transaction.exclusively(self.environment))
-            self._is_locked = True
-
-    def _undo_or_fix(self, undoes: bool) -> int:
-        if self.environment.records.exists() and not self.environment.refusal:
-            self._take_lock()
-        last = record.latest(self.environment.records)
-        if last and last.state == "started":
-            self.output.say(f"The fix of {last.time} was cut off. To keep things as they are, delete {last.folder}.")
-            self._undo(last, backup.scope_after_a_kill(last, self.environment.packages()))
-            if undoes or self.is_dry_run:
-                return 0
+    def _undo_or_fix(self, undoes: bool) -> None:
+        talk, environment = self.talk, self.talk.environment
+        if environment.records.exists() and not environment.refusal:
+            talk.lock(environment.records)
+        last = record.latest(environment.records)
+        if last and last.is_cut_off:
+            talk.output.say(f"The fix of {last.time} was cut off. To keep things as they are, delete {last.folder}.")
+            if self.is_quiet:
+                raise FixError("Run `gpuguard fix` first.")
+            undoing.undo_in_place(talk, last, is_asked_for=undoes)
+            if undoes or talk.is_dry_run:
+                return
             importlib.invalidate_caches()
-        elif undoes:
-            if last is None:
-                raise FixError("There is no fix to undo in this environment.")
-            self.output.say(f"The last fix was on {last.time}.")
-            self._undo(last, steps.scope_of_undo(last, self.environment.packages()))
-            return 0
-        return self._fix()
+        if not undoes:
+            self._fix()
+        elif side_store.exists():  # no fix is made in place while there is one, so it is the last
+            undoing.undo_aside(talk)
+        elif last:
+            talk.output.say(f"The last fix was on {last.time}.")
+            undoing.undo_in_place(talk, last, is_asked_for=True)
+        else:
+            raise FixError("There is no fix to undo in this environment.")
 
-    def _undo(self, last: record.Record, scope: set[str]) -> None:
-        if self.environment.refusal:
-            raise FixError(self.environment.refusal)
-        self._show("To restore the environment:", steps.steps_of_undo(last, self.environment.packages(), scope))
-        if self._agrees("Restore it?"):
-            transaction.undo(last, self.environment, scope, self.output)
-            self.document["changed"] = True
-            self.output.say("The environment is as it was before that fix.")
-
-    def _fix(self) -> int:
+    def _fix(self) -> None:
+        talk, today = self.talk, self._meter_for_today()
+        is_laid = today.side_stack != NONE
+        faults = today.survey().faults if is_laid else []
+        if is_laid and not any(fault.is_fixable for fault in faults):
+            self._end_without_install([(fault.diagnosis, fault.text) for fault in faults if fault.is_error])
+            return
         machine = read_machine_and_packages()
         diagnoses = [finding.diagnosis for finding in find_faults(machine)]
         fixable = list(filter(is_fixable, diagnoses))
         others = [each for each in diagnoses if each.severity == "error" and each not in fixable]
-        self.document["diagnoses"] = [as_json(diagnosis) for diagnosis in (*fixable, *others)]
-        if not (fixable or others):
-            self.output.say("The doctor finds nothing to fix.")
-            return 0
+        if is_laid and not fixable:
+            talk.output.say("The side stack has a fault, and the environment's own packages have none.")
+            undoing.undo_aside(talk)
+            return
+        if not fixable:
+            self._end_without_install([(as_json(each), render(each)) for each in others])
+            return
+        talk.document["diagnoses"] = [as_json(diagnosis) for diagnosis in (*fixable, *others)]
+        if self.is_quiet:
+            talk.output.say(f"[gpuguard] {stored.prefix()} needs a side stack.")
+        if "torch" not in own_versions():
+            talk.output.say(f"{stored.prefix()} has no torch. For another environment, pass --python PATH.")
         for diagnosis in fixable:
-            self.output.say(f"{diagnosis.code}: {diagnosis.summary}")
+            talk.output.say(f"{diagnosis.code}: {diagnosis.summary}")
+        self.aside_because = self.aside_because or placement.before_planning(talk.environment)
         try:
-            if not fixable:
+            self._try_plans(machine, fixable, others, today)
+        except CannotChange as reason:
+            if self.aside_because:
+                raise
+            self.aside_because = str(reason).rstrip(".")
+            self._try_plans(machine, fixable, others, today)
+
+    def _meter_for_today(self) -> Meter:
+        """What works today is measured as the environment's Pythons see it."""
+        if side_store.exists():
+            self.aside_because = self.aside_because or "this environment has a side stack already"
+        if stack := side_store.current():
+            reason = stored.why_stale(stack) or stored.why_needless(stack)
+            state = f"has stepped aside, since {reason}; `gpuguard fix --undo` removes it" if reason else "is in use"
+            if not self.is_quiet:
+                self.talk.output.say(f"The side stack with {stored.summary(stack)} {state}.")
+            if not reason:
+                return Meter(self.talk.output, side_store.record_path())
+        return Meter(self.talk.output)
+
+    def _end_without_install(self, errors: Sequence[tuple[object, str]]) -> None:
+        self.is_final, self.talk.document["diagnoses"] = True, [diagnosis for diagnosis, _ in errors]
+        if not self.is_quiet:
+            self.talk.output.say("\n".join(text for _, text in errors) or "The doctor finds nothing to fix.")
+            if errors:
                 raise FixError("No install fixes this. The steps above are yours to take.")
-            if self.environment.refusal:
-                raise FixError(self.environment.refusal)
-            self.output.say("Looking for the smallest change that fixes this")
-            proposal = Proposer(self.environment, machine, self.torch_index).propose(fixable)
+
+    def _try_plans(self, machine: MachineInfo, fixable: list[Diagnosis], others: list[Diagnosis], today: Meter) -> None:
+        talk, before, failure = self.talk, None, None
+        talk.output.say("Looking for the smallest change that fixes this")
+        proposer = Proposer(talk.environment, machine, self.torch_index, aside=bool(self.aside_because))
+        earlier_steps = list(talk.document["steps"])
+        for proposal in itertools.islice(proposer.proposals(fixable), _MOST_PLANS):
             if proposal.is_empty:
+                for diagnosis in (*fixable, *others):  # as text, its fix does not offer this command
+                    talk.output.say(render(replace(diagnosis, fix=str(diagnosis.fix))))
                 raise FixError(" ".join([*proposal.why_not_offered, "Nothing has been changed."]))
-        except FixError:
-            for diagnosis in (*fixable, *others):
-                self.output.say(render(replace(diagnosis, fix=str(diagnosis.fix))))  # as text, it offers no `fix`
-            raise
-        self.document["warnings"] = [*proposal.warnings, *proposal.why_not_offered]
-        self._show("The plan:", steps.steps_of_fix(proposal))
+            talk.document["steps"] = list(earlier_steps)
+            self._require_a_safe_place(proposal)
+            self._show_plan(proposal, "The next plan" if failure else "The plan")
+            if not talk.agrees("Go ahead?"):
+                self._show_remaining(map(render, others))
+                return
+            talk.lock(Path(stored.home_in_store()) if self.aside_because else talk.environment.records)
+            before = before or _measure(today, proposal)
+            try:
+                self._carry_out(Check(proposal, before), machine)
+                return
+            except CheckFailed as error:
+                failure = error
+                talk.output.say(str(error))
+        self.is_final = True
+        raise FixError(f"No plan has passed its check, and nothing has been changed. {failure}")
+
+    def _require_a_safe_place(self, proposal: Proposal) -> None:
+        if self.aside_because:
+            return
+        if reason := placement.for_plan(proposal, self.talk.environment):
+            raise CannotChange(reason)
+
+    def _show_plan(self, proposal: Proposal, title: str) -> None:
+        talk, say = self.talk, self.talk.output.say
+        talk.show(f"{title}, for a side stack:" if self.aside_because else f"{title}:", steps.steps_of_fix(proposal))
         if "torch" in proposal.installs:
-            self.output.say("  with the Triton, CUDA libraries and other packages that this torch requires")
-        for warning in self.document["warnings"]:
-            self.output.say(f"Warning: {warning}")
-        if self._agrees("Go ahead?"):
-            self._carry_out(proposal)
-        else:
-            self._show_remaining(render(diagnosis) for diagnosis in others)
-        return 0
+            say("  with the Triton, CUDA libraries and other packages that this torch requires")
+        if self.aside_because:
+            talk.document["aside"] = {"because": self.aside_because, "folder": stored.home_in_store()}
+            say(f"They go into {stored.home_in_store()}, ahead of the environment's own packages.")
+            say(f"Those stay untouched, since {self.aside_because}.")
+        elif room := placement.room_for_saving(proposal, talk.environment):
+            say(f"On this disk, saving the present builds takes up to {room / 1e6:,.0f} MB.")
+        talk.document["warnings"] = []
+        talk.warn([*proposal.warnings, *proposal.why_not_offered])
+        talk.document["passed_over"] = proposal.passed_over
+        if talk.is_dry_run and proposal.passed_over:
+            say("\n  ".join(["Passed over:", *proposal.passed_over]))
 
-    def _carry_out(self, proposal: Proposal) -> None:
-        self._take_lock()
-        last = record.latest(self.environment.records)
-        if versions(self.environment.packages()) != versions(proposal.packages) or (last and last.state == "started"):
+    def _carry_out(self, check: Check, machine: MachineInfo) -> None:
+        talk, proposal, old = self.talk, check.proposal, own_versions()
+        last = record.latest(talk.environment.records)
+        if versions(talk.environment.packages()) != versions(proposal.packages) or (last and last.is_cut_off):
             raise FixError("The environment has changed since the plan was made. Run `gpuguard fix` again.")
-        done, remaining = transaction.carry_out(proposal, self.environment, self.output)
-        self._show_remaining([diagnosis.pop("text") for diagnosis in remaining])
-        self.document |= {"changed": True, "diagnoses": remaining}
-        own = (*STACK, *proposal.broken, *(proposal.project.names if proposal.project else ()))
-        for warning in steps.newly_broken_pins(proposal.packages, self.environment.packages()):
-            if warning.partition(" ")[0] not in own:
-                self.document["warnings"].append(warning)
-                self.output.say(f"Warning: {warning}")
-        megabytes = sum(os.lstat(path).st_size for path in files_under(done.folder)) / 1e6
-        self.output.say("Fixed. `gpuguard fix --undo` goes back to the earlier builds.")
-        self.output.say(f"They take {megabytes:,.0f} MB in {done.folder}; delete that once you are content.")
-
-    def _show(self, title: str, plan: Iterable[steps.PlanStep]) -> None:
-        self.document["steps"] += (shown := list(plan))
-        self.output.say("\n".join([title, *map(steps.describe_step, shown)]))
+        self._require_a_safe_place(proposal)  # a job may have started meanwhile
+        if self.aside_because:
+            stack = aside.carry_out(
+                proposal, machine, self.aside_because, talk.output, lambda trial: check.run(Meter(talk.output, trial))
+            )
+            new = old | stack["packages"]
+            reach = "for every Python of this environment that starts from now on"
+            if not side_store.attach():
+                reach = "under `gpuguard run` only, since this environment takes no start-up file"
+            ending = f"The side stack holds {reach}. `gpuguard fix --undo` removes it."
+        else:
+            done = transaction.carry_out(proposal, talk.environment, talk.output, lambda: check.run(Meter(talk.output)))
+            new, megabytes = own_versions(), sum(os.lstat(path).st_size for path in files_under(done.folder)) / 1e6
+            ending = "`gpuguard fix --undo` goes back to the earlier builds.\n"
+            ending += f"They take {megabytes:,.0f} MB in {done.folder}; delete that once you are content."
+        told = {*proposal.losses, *proposal.remaining, *(proposal.project.names if proposal.project else ())}
+        staying = [each for each in proposal.packages if each.name not in told and new.get(each.name) == each.version]
+        talk.warn(steps.newly_broken_pins(staying, old, new).values())
+        self._show_remaining([*(fault.text for fault in check.errors), *check.notes])
+        self.is_final, talk.document["diagnoses"] = True, [fault.diagnosis for fault in check.errors]
+        talk.output.say(f"{'The change is kept.' if check.unmet else 'Fixed.'} {ending}")
+        talk.note_change()
+        if check.unmet:
+            raise FixError("\n  ".join(["Nothing that worked has stopped, but this is not cured:", *check.unmet]))
 
     def _show_remaining(self, messages: Iterable[str]) -> None:
         if shown := list(messages):
-            self.output.say("\n".join(["This remains:", *shown]))
-
-    def _agrees(self, question: str) -> bool:
-        """False for a dry run. A refusal is a failure, so that a script does not go on as if all were fixed."""
-        if self.is_dry_run or self.says_yes:
-            return not self.is_dry_run
-        if not _has_terminal():
-            raise FixError("Nothing has been changed: there is no terminal to ask on. Pass --yes to go ahead.")
-        print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise FixError("Nothing has been changed.")
-        return True
+            self.talk.output.say("\n".join(["This remains:", *shown]))
 
 
-def _has_terminal() -> bool:
-    """On Windows NUL counts as one, and then gives an empty answer."""
-    return sys.stdin is not None and sys.stdin.isatty()
+def _measure(meter: Meter, proposal: Proposal) -> Measurement:
+    survey = meter.survey(proposal.installs)
+    return replace(survey, trials=meter.attempt("Measuring what works today", list(survey.trials.values())))

@@ -18,7 +18,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpuguard._machine.inventory import read_text
+from gpuguard._machine.inventory import installed_distributions, read_text
 
 CONDA = "conda:"  # before the name of a conda package, which is listed beside the Python package that it holds
 
@@ -57,6 +57,11 @@ class Package:
             return frozenset()
         return frozenset(os.path.normpath(os.path.join(base, name)) for name in (*names, self.listing))
 
+    @property
+    def installed_at(self) -> int:
+        """In nanoseconds, by the clock of its disk."""
+        return next(path for path in (self.listing, self.listing.parent) if os.path.lexists(path)).lstat().st_mtime_ns
+
 
 def files_under(folder: str | Path) -> Iterator[str]:
     for parent, _, names in os.walk(folder):
@@ -67,7 +72,7 @@ def files_under(folder: str | Path) -> Iterator[str]:
 class Environment:
     root: Path  # the records are kept under it, on the packages' own disk
     sites: tuple[Path, ...]  # the first gets new packages; an installer also removes them from the others
-    refusal: str = ""  # why nothing may be changed
+    refusal: str = ""  # why its packages may not be changed
     is_user_site: bool = False
 
     @property
@@ -76,8 +81,8 @@ class Environment:
 
     def packages(self) -> list[Package]:
         found = []
-        # pip parks the old files as ~orch-2.6.0.dist-info while it works.
-        for folder in (folder for each in self.sites for folder in sorted(each.glob("[!~]*.*-info"))):
+        # pip parks the old files as ~orch-2.6.0.dist-info while it works, and macOS leaves ._ files on other disks.
+        for folder in (folder for each in self.sites for folder in sorted(each.glob("[!~.]*.*-info"))):
             name, version, *_ = (*folder.stem.split("-"), "")
             installer = read_text(folder / "INSTALLER").strip().lower()
             found.append(Package(canonicalize_name(name), version, folder / "RECORD", installer))
@@ -89,6 +94,11 @@ class Environment:
 
 def versions(packages: Iterable[Package]) -> dict[str, str]:
     return {package.name: package.version for package in packages}
+
+
+def own_versions() -> dict[str, str]:
+    """Of all that this Python imports, also from outside the environment."""
+    return {name: each.version for name, each in installed_distributions().items()}
 
 
 def with_dependencies(names: Iterable[str], packages: Iterable[Package]) -> set[str]:
@@ -105,18 +115,18 @@ def this_environment() -> Environment:
     root, is_virtual = Path(sys.prefix).resolve(), sys.prefix != sys.base_prefix
     user = (Path(site.getusersitepackages()).resolve(),) if site.ENABLE_USER_SITE and not is_virtual else ()
     if not is_virtual and Path(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED").exists():
-        refusal = "This Python is externally managed, so it is left alone. Make a virtual environment, and work there."
-        return Environment(root, own + user, refusal)
-    if (root / "conda-meta" / "pixi").exists():
-        return Environment(root, own, "pixi manages this environment. Make the change in its manifest.")
-    if _is_writable(root) and _is_writable(own[0]):
+        return Environment(root, own + user, "this Python is externally managed")
+    for marker, refusal in (("pixi", "pixi manages this environment"), ("frozen", "this environment is frozen")):
+        if (root / "conda-meta" / marker).exists():
+            return Environment(root, own + user, refusal)
+    if is_writable(root) and is_writable(own[0]):
         return Environment(root, own + user)
-    if user and user[0].is_dir() and _is_writable(user[0]):
+    if user and user[0].is_dir() and is_writable(user[0]):
         return Environment(user[0].parent, user, is_user_site=True)
-    return Environment(root, own, f"You may not write to {own[0]}. Ask its owner, or make a virtual environment.")
+    return Environment(root, own + user, f"you may not write to {own[0]}")
 
 
-def _is_writable(folder: Path) -> bool:
+def is_writable(folder: Path) -> bool:
     if sys.platform != "win32":
         return os.access(folder, os.W_OK)
     # There, os.access ignores permissions, and tempfile takes a denial for a name in use and tries again for ever.
@@ -129,15 +139,3 @@ def _is_writable(folder: Path) -> bool:
     except OSError:  # a full disk is reported later, when it matters
         pass
     return True
-
-
-def library_in_use(files: Iterable[str]) -> str | None:
-    """One that a running program has loaded. Windows then refuses to open it for writing, or to delete it."""
-    if sys.platform == "win32":
-        for path in files:
-            if path.lower().endswith((".dll", ".pyd", ".exe")) and os.access(path, os.W_OK):
-                try:
-                    os.close(os.open(path, os.O_WRONLY))
-                except PermissionError:
-                    return path
-    return None

@@ -11,6 +11,7 @@ from typing import TextIO
 from urllib.parse import unquote
 
 from gpuguard._core.render import encodable, printable
+from gpuguard._diagnosis.commands import Shell, this_shell
 
 _HIDDEN = "****"
 _USER_INFO = re.compile(r"(?<=://)[^/\s]+(?=@)")
@@ -29,6 +30,10 @@ class CannotChange(FixError):
     """Why the environment's own packages must stay as they are. A side stack can still serve."""
 
 
+class CheckFailed(FixError):
+    """The plan was carried out, and did not do what it promised. Another plan may."""
+
+
 def without_credentials(text: str) -> str:
     text = _USER_INFO.sub(_HIDDEN, text)
     return _CONDA_TOKEN.sub(rf"\1{_HIDDEN}", _QUERY.sub(rf"\1{_HIDDEN}", text))
@@ -38,6 +43,7 @@ def without_credentials(text: str) -> str:
 class Output:
     stream: TextIO
     secrets: set[str] = field(default_factory=set)  # also hidden where a tool quotes them outside a URL
+    shell: Shell = field(default_factory=this_shell)
 
     def __post_init__(self) -> None:
         for name, value in os.environ.items():
@@ -61,7 +67,7 @@ class Output:
     def say(self, text: str = "", stream: TextIO | None = None) -> None:
         stream = stream or self.stream
         with contextlib.suppress(OSError):  # a closed terminal or a full disk must not stop a restore
-            print(encodable(self.clean(text), stream), file=stream, flush=True)
+            print(encodable(self.clean(self.shell.aimed(text)), stream), file=stream, flush=True)
 
     def complain(self, text: str) -> None:
         self.say(f"gpuguard fix: {text}", sys.stderr)

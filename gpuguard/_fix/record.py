@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import datetime
 import json
 import os
 import shutil
@@ -11,9 +12,12 @@ from pathlib import Path
 from typing import Literal
 
 from .output import FixError
+from .supervisor import INSTALLED, INSTALLING
 
 SCHEMA = 1
 _NAME = "record.json"
+_UNDOING = "undoing.json"  # its name while an undo is under way: a rename works on a full disk
+_HEARTBEAT_NS = 500_000_000  # an installer may have outlived the last touch by this much
 
 
 @dataclass
@@ -31,12 +35,12 @@ class Record:
 
     folder: Path
     time: str
-    state: Literal["started", "done"]  # "started": a fix or an undo is under way, or was cut off
+    state: Literal["started", "done"]  # "started": a fix is under way, or was cut off
     before: dict[str, str]  # the version of every package
     scope: list[str]  # the packages that may change; once done, those that did
     after: dict[str, str] = field(default_factory=dict)  # of those in the scope, once done
     files: dict[str, int] = field(default_factory=dict)  # path -> its name in saved/
-    strays: list[str] = field(default_factory=list)  # files of no package that were there before
+    strays: list[str] = field(default_factory=list)  # what was in site-packages before, and was not saved
     edits: dict[str, Edit] = field(default_factory=dict)
     rewritten: dict[str, str] = field(default_factory=dict)  # of `files`, a manager's own -> SHA-256 once done
 
@@ -57,14 +61,33 @@ class Record:
         """Numbers, since the files' own paths under this folder could pass Windows' limit."""
         return os.path.join(self.folder, "saved", str(number))
 
+    @property
+    def is_cut_off(self) -> bool:
+        return self.state == "started" or (self.folder / _UNDOING).exists()
+
+    def begin_undo(self) -> None:
+        if self.state == "done" and not self.is_cut_off:
+            (self.folder / _NAME).rename(self.folder / _UNDOING)
+
+    def last_change(self) -> int | None:
+        """What is newer than this time is not the fix's work. None: the record does not say."""
+        names = {_NAME: 0, _UNDOING: 0} if self.state == "done" else {INSTALLED: 0, INSTALLING: _HEARTBEAT_NS}
+        files = {self.folder / name: margin for name, margin in names.items()}
+        return max((file.stat().st_mtime_ns + margin for file, margin in files.items() if file.exists()), default=None)
+
     def write(self) -> None:
         document = {"schema": SCHEMA, **dataclasses.asdict(self)}
         del document["folder"]
         write_whole(self.folder / _NAME, json.dumps(document, indent=0).encode())
 
     def delete(self) -> None:
-        (self.folder / _NAME).unlink(missing_ok=True)  # first: half a record must never be restored from
+        if file := _file_in(self.folder):
+            file.unlink()  # first: half a record must never be restored from
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def now() -> str:
+    return datetime.datetime.now().astimezone().isoformat(timespec="seconds")
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -83,6 +106,10 @@ def write_whole(path: Path, content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
+def _file_in(folder: Path) -> Path | None:
+    return next((folder / name for name in (_NAME, _UNDOING) if (folder / name).exists()), None)
+
+
 def _folders(records: Path) -> list[Path]:
     numbered = (folder for folder in records.glob("*") if folder.name.isdecimal())
     return sorted(numbered, key=lambda folder: int(folder.name))
@@ -91,7 +118,7 @@ def _folders(records: Path) -> list[Path]:
 def new_folder(records: Path) -> Path:
     """Only under the lock: a folder without a record is then what a run left when it was killed while saving."""
     for folder in _folders(records):
-        if not (folder / _NAME).exists():
+        if not _file_in(folder):
             shutil.rmtree(folder, ignore_errors=True)
     folder = records / str(max((int(folder.name) for folder in _folders(records)), default=0) + 1)
     (folder / "saved").mkdir(parents=True)
@@ -99,15 +126,15 @@ def new_folder(records: Path) -> Path:
 
 
 def latest(records: Path) -> Record | None:
-    folder = next((folder for folder in reversed(_folders(records)) if (folder / _NAME).exists()), None)
-    if folder is None:
+    file = next(filter(None, map(_file_in, reversed(_folders(records)))), None)
+    if file is None:
         return None
     try:
-        document = json.loads((folder / _NAME).read_bytes())
+        document = json.loads(file.read_bytes())
         if (schema := document.pop("schema")) != SCHEMA:
-            raise FixError(f"{folder / _NAME} has schema {schema}, and this gpuguard reads {SCHEMA}. Upgrade gpuguard.")
+            raise FixError(f"{file} has schema {schema}, and this gpuguard reads {SCHEMA}. Upgrade gpuguard.")
         edits = {path: Edit(**edit) for path, edit in document.pop("edits").items()}
-        return Record(folder, edits=edits, **document)
+        return Record(file.parent, edits=edits, **document)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        problem = f"{folder / _NAME} is damaged ({error})."
+        problem = f"{file} is damaged ({error})."
         raise FixError(f"{problem} Delete its folder to go on without the means to undo that fix.") from error

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
+
+from packaging.requirements import Requirement
 
 from gpuguard._compat.wheels import STACK
 
-from .environment import CONDA, Package, versions
-from .output import FixError
+from .environment import CONDA, Package, own_versions, versions
 from .proposal import Proposal
 from .record import Record
 
@@ -17,7 +18,7 @@ PlanStep = dict[str, Any]
 
 
 def steps_of_fix(proposal: Proposal) -> Iterator[PlanStep]:
-    installed = versions(proposal.packages)
+    installed = own_versions() | versions(proposal.packages)
     for path, text in proposal.edits.items():
         old, new = path.read_bytes().decode().splitlines(), text.splitlines()
         yield {"action": "edit", "path": str(path), "lines": [d for d in difflib.ndiff(old, new) if d[0] in "+-"]}
@@ -42,19 +43,6 @@ def _install(name: str, installed: str | None, version: str, manager: str, sourc
     return {**step, "manager": manager, "source": source}
 
 
-def scope_of_undo(record: Record, packages: Sequence[Package]) -> set[str]:
-    """All that the fix changed, but for a library that it added and that a later package has come to need."""
-    now = versions(packages)
-    for name in record.scope:
-        if name in now and now[name] != record.after.get(name):
-            problem = f"{name} has changed since the fix, to {now[name]}, and an undo would lose that build."
-            raise FixError(f"{problem} Uninstall it, and undo again.")
-    later = [package for package in packages if package.name not in (*record.before, *record.scope)]
-    added = (name for name in record.scope if name not in record.before and name not in STACK)
-    needed = {name for name in added if any(name in package.requirements for package in later)}
-    return set(record.scope) - {name for name in needed if not name.startswith("nvidia-")}
-
-
 def steps_of_undo(record: Record, packages: Sequence[Package], scope: Collection[str]) -> Iterator[PlanStep]:
     now = versions(packages)
     for name in sorted(scope):
@@ -73,21 +61,21 @@ def describe_step(step: PlanStep) -> str:
     if step["action"] == "uninstall":
         return f"  uninstall {step['package']} {step['installed']}"
     old = f" in the place of {step['installed']}" if step["installed"] else ""
+    old = " again" if step["installed"] == step["version"] else old
     source = f", from {step['source']}" if "source" in step else ""
     return f"  {step['action']} {step['package']} {step['version']}{old}{source}"
 
 
-def newly_broken_pins(before: Sequence[Package], after: Sequence[Package]) -> list[str]:
-    def unmet(packages: Sequence[Package]) -> dict[tuple[str, str], str]:
-        present = versions(packages)
-        return {
-            (package.name, name): f"{package.name} requires {name}{asked.specifier}, and now has {present[name]}."
-            for package in packages
-            for name, asked in package.requirements.items()
-            if name in changed and name in present and not any(asked.specifier.filter([present[name]], True))
-        }
+def newly_broken_pins(staying: Sequence[Package], old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
+    """For each of these packages, the requirement that the old versions meet and the new ones do not."""
 
-    old = versions(before)
-    changed = {name for name, version in versions(after).items() if old.get(name) != version}
-    known = unmet(before)
-    return [text for key, text in unmet(after).items() if key not in known]
+    def is_met(name: str, asked: Requirement, present: Mapping[str, str]) -> bool:
+        return name in present and any(asked.specifier.filter([present[name]], True))
+
+    return {
+        package.name: f"{package.name} requires {name}{asked.specifier}, which is left "
+        + (f"at {new[name]}." if name in new else "uninstalled.")
+        for package in staying
+        for name, asked in package.requirements.items()
+        if old.get(name) != new.get(name) and is_met(name, asked, old) and not is_met(name, asked, new)
+    }

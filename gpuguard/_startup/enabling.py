@@ -7,20 +7,18 @@ import importlib.util
 import os
 import py_compile
 import site
-import subprocess
 import sys
 import sysconfig
 from pathlib import Path
 
+from . import start_files
 from .inheritance import RUN
 from .process_kind import HOOK
 
 # Python reads .pth files in alphabetical order, and this name follows those that make an editable install importable.
-FILE_NAME = "gpuguard_enabled.pth"
-# Installers do not know this file, so it outlives an uninstall and must then be silent.
-_CODE = f"try: import {HOOK}\nexcept ImportError: pass\nelse: {HOOK}.install()"
-_CONTENT = f"# Written by `gpuguard enable`. `gpuguard disable` removes this file.\nimport sys; exec({_CODE!r}, {{}})\n"
-_START_SECONDS = 120
+_NAME = "gpuguard_enabled"
+FILE_NAME = f"{_NAME}.pth"
+_ORIGIN = "Written by `gpuguard enable`. `gpuguard disable` removes this file."
 
 
 class CannotEnable(Exception):
@@ -39,6 +37,10 @@ def is_enabled() -> bool:
 
 def describe_state() -> str:
     if files := enabling_files():
+        if not start_files.is_readable_by_all(files[0]):
+            return f"on only for the users who may read {files[0]}; its owner can run `gpuguard enable` again"
+        if HOOK not in sys.modules:
+            return f"off, although {files[0]} is there; run `gpuguard enable` again"
         return f"on in every Python of this environment ({files[0]})"
     return "on under `gpuguard run`" if RUN in os.environ else "off; `gpuguard enable` turns it on"
 
@@ -47,12 +49,11 @@ def enable() -> Path:
     """Write the file, and see in a fresh Python that it works. If it does not, nothing is left behind."""
     path = _own_folder() / FILE_NAME
     was_there = path.exists()
-    if not was_there or path.read_bytes() != _CONTENT.encode():
-        _write_atomically(path)
+    start_files.write(path.parent, _NAME, _ORIGIN, HOOK, "install")
     _compile_hook()
-    if not _does_hook_run():
+    if not start_files.is_loaded_at_start(HOOK):
         if not was_there:
-            path.unlink()
+            start_files.remove(path.parent, _NAME)
         raise CannotEnable(_why_hook_does_not_run(path))
     return path
 
@@ -61,7 +62,7 @@ def disable() -> list[Path]:
     """Remove this environment's files, and return them. Those that a virtual environment shares with its base stay."""
     own = [path for path in enabling_files() if not _is_virtual() or path.is_relative_to(sys.prefix)]
     for path in own:
-        path.unlink(missing_ok=True)
+        start_files.remove(path.parent, _NAME)
     return own
 
 
@@ -74,33 +75,12 @@ def _own_folder() -> Path:
     return Path(site.getusersitepackages() if is_users_install and not _is_virtual() else sysconfig.get_path("purelib"))
 
 
-def _write_atomically(path: Path) -> None:
-    """A Python that starts meanwhile must not read half a line."""
-    draft = path.with_suffix(f".{os.getpid()}.tmp")
-    try:
-        draft.write_bytes(_CONTENT.encode())
-        draft.replace(path)
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
-
-
 def _compile_hook() -> None:
     """uv installs no bytecode, and a Python that may write none would compile the hook at every start."""
     spec = importlib.util.find_spec(HOOK)
     if spec and spec.origin:
         with contextlib.suppress(OSError):
             py_compile.compile(spec.origin, quiet=2)
-
-
-def _does_hook_run() -> bool:
-    env = {name: value for name, value in os.environ.items() if name != RUN}
-    command = [sys.executable, "-c", f"import sys; sys.exit({HOOK!r} not in sys.modules)"]
-    try:
-        done = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_START_SECONDS)
-    except subprocess.TimeoutExpired:
-        return False
-    return done.returncode == 0
 
 
 def _why_hook_does_not_run(path: Path) -> str:

@@ -10,8 +10,10 @@ import importlib.util
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
+import sysconfig
 import threading
 import time
 import venv
@@ -37,7 +39,7 @@ DEPENDENCIES = (
     "tomlkit",
     "typing_extensions",
 )
-MANAGERS = re.compile(r"PIP_|UV|CONDA|MAMBA|VIRTUAL_ENV|PYTHON|.*_PROXY$", re.IGNORECASE)
+MANAGERS = re.compile(r"PIP_|JPY_|MPLBACKEND|UV|CONDA|MAMBA|VIRTUAL_ENV|PYTHON|.*_PROXY$", re.IGNORECASE)
 linux_only = pytest.mark.skipif(WINDOWS, reason="needs uv, which Wine 8 cannot start, or Linux itself")
 
 
@@ -94,6 +96,7 @@ class Sandbox:
             "UV_PYTHON_DOWNLOADS": "never",
             "UV_NO_SYSTEM_CONFIG": "1",
             "XDG_CONFIG_HOME": self.folder,
+            "LOCALAPPDATA" if WINDOWS else "XDG_DATA_HOME": self.folder / "data",
         }
         return {name: str(value) for name, value in (env | self.env | more).items() if value is not None}
 
@@ -148,6 +151,37 @@ class Sandbox:
 
     def records(self):
         return sorted(self.home.glob(".gpuguard-fix/*/record.json"))
+
+
+class Installation(Sandbox):
+    """A Python that is no virtual environment."""
+
+    def make_python(self):
+        self.site.mkdir(parents=True)
+        if WINDOWS:  # as Python's embeddable zip unpacks, with site turned on as portable applications do
+            base = Path(sys.base_prefix)
+            self.python = self.home / "python.exe"
+            for path in (
+                base / "python.exe",
+                *base.glob("python3*.dll"),
+                *base.glob("*140*.dll"),
+                base / "ucrtbase.dll",
+            ):
+                shutil.copyfile(path, self.home / path.name)
+            paths = "\n".join(map(str, (base / "Lib", base / "DLLs", ".", "import site")))
+            (self.home / "python{}{}._pth".format(*sys.version_info)).write_text(paths)
+            for library in ("ffi", "zlib", "libcrypto", "libssl", "libbz2", "liblzma", "libexpat"):
+                for path in (*base.glob(f"{library}*.dll"), *base.glob(f"Library/bin/{library}*.dll")):
+                    shutil.copyfile(path, self.home / path.name)
+            return
+        self.python.parent.mkdir()
+        shutil.copy(Path(sys.executable).resolve(), self.python)
+        standard = Path(sysconfig.get_path("stdlib"))
+        for path in (*standard.parent.glob("libpython*"), *standard.iterdir()):
+            if path.name not in ("site-packages", "EXTERNALLY-MANAGED"):
+                (self.home / "lib" / path.relative_to(standard.parent)).symlink_to(path)
+        (self.home / "include").symlink_to(Path(sys.base_prefix, "include"))
+        self.env = {"PYTHONHOME": self.home, "PYTHONNOUSERSITE": "1"}
 
 
 def wait_for(condition, process):

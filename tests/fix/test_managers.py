@@ -1,9 +1,7 @@
 """uv projects, conda, Windows' embedded Python, and the Pythons that are left alone."""
 
 import shutil
-import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
@@ -14,7 +12,7 @@ from gpuguard._fix.output import FixError
 from gpuguard._fix.project import Project
 from gpuguard._fix.sources import Download, Source
 from tests.fix import wheels
-from tests.fix.support import UV, Sandbox, linux_only, serving
+from tests.fix.support import UV, Installation, linux_only, serving
 from tests.fix.wheels import WINDOWS, write_index
 
 PYPROJECT = """\
@@ -124,51 +122,14 @@ def test_a_project_that_cannot_be_edited_says_why(tmp_path, text, words):
         edited(tmp_path, text, Download("torch", "torch===2.9.1"))
 
 
-class Installation(Sandbox):
-    """A Python that is no virtual environment."""
-
-    def make_python(self):
-        self.site.mkdir(parents=True)
-        if WINDOWS:  # as Python's embeddable zip unpacks, with site turned on as portable applications do
-            base = Path(sys.base_prefix)
-            self.python = self.home / "python.exe"
-            for path in (
-                base / "python.exe",
-                *base.glob("python3*.dll"),
-                *base.glob("*140*.dll"),
-                base / "ucrtbase.dll",
-            ):
-                shutil.copyfile(path, self.home / path.name)
-            paths = "\n".join(map(str, (base / "Lib", base / "DLLs", ".", "import site")))
-            (self.home / "python{}{}._pth".format(*sys.version_info)).write_text(paths)
-            for library in ("ffi", "zlib", "libcrypto", "libssl", "libbz2", "liblzma", "libexpat"):
-                for path in (*base.glob(f"{library}*.dll"), *base.glob(f"Library/bin/{library}*.dll")):
-                    shutil.copyfile(path, self.home / path.name)
-            return
-        self.python.parent.mkdir()
-        shutil.copy(Path(sys.executable).resolve(), self.python)
-        standard = Path(sysconfig.get_path("stdlib"))
-        for path in (*standard.parent.glob("libpython*"), *standard.iterdir()):
-            if path.name not in ("site-packages", "EXTERNALLY-MANAGED"):
-                (self.home / "lib" / path.relative_to(standard.parent)).symlink_to(path)
-        (self.home / "include").symlink_to(Path(sys.base_prefix, "include"))
-        self.env = {"PYTHONHOME": self.home, "PYTHONNOUSERSITE": "1"}
-
-
 @pytest.mark.skipif(not WINDOWS, reason="needs Windows")
-def test_an_embedded_python_is_fixed_once_no_program_has_its_libraries_loaded(tmp_path_factory, pip):
+def test_an_embedded_python_is_fixed(tmp_path_factory, pip):
     box = Installation(tmp_path_factory.mktemp("f"), pip=pip, env={"UV": None})
     library = {"torch/lib/c10.dll": Path(sys.base_prefix, "vcruntime140_1.dll").read_bytes()}
     box.install(*wheels.stack(box.old, "2.6.0+cpu", files=library))
     wheels.torch(box.folder / "mirror" / "cu128", "2.7.1+cu128", files=library)
     wheels.triton(box.index, "3.3.1.post19")
     before, fix = box.snapshot(), ("--yes", "--torch-index", box.folder / "mirror")
-    application = f"import ctypes; ctypes.WinDLL({str(box.site / 'torch/lib/c10.dll')!r}); print(flush=True); input()"
-    with box.start(box.python, "-c", application, options={"stdin": subprocess.PIPE}) as running:
-        running.stdout.readline()
-        assert "c10.dll, so Windows cannot replace it" in box.fix(*fix, status=1)
-        running.communicate("\n")
-    assert box.snapshot() == before
     assert "Copy include and libs" in box.fix(*fix)
     assert box.versions() == {"torch": "2.7.1+cu128", "triton-windows": "3.3.1.post19"}
     box.fix("--undo", "--yes")
@@ -176,17 +137,15 @@ def test_an_embedded_python_is_fixed_once_no_program_has_its_libraries_loaded(tm
 
 
 @linux_only
-def test_an_externally_managed_python_is_left_alone(tmp_path, pip):
+def test_an_externally_managed_python_keeps_its_packages(tmp_path, pip):
     box = Installation(tmp_path, pip=pip)
     box.install(*wheels.stack(box.old, "2.8.0+cpu"))
     wheels.stack(box.index, "2.8.0+cu128")
     (box.site.parent / "EXTERNALLY-MANAGED").write_text("[externally-managed]\n")
     before = box.snapshot()
-    output = box.fix("--yes", status=1, PIP_BREAK_SYSTEM_PACKAGES="1")
-    assert "externally managed" in output
-    assert "torch==2.8.0+cu128" in output
-    assert "`gpuguard fix` can" not in output
-    assert box.snapshot() == before
+    assert "stay untouched, since this Python is externally managed" in box.fix("--yes")
+    assert box.succeed(box.python, "-c", "import torch; print(torch.__version__)").strip() == "2.8.0+cu128"
+    assert box.snapshot().items() >= before.items()
 
 
 @linux_only

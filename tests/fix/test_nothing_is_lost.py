@@ -35,7 +35,7 @@ def test_a_failed_check_or_download_changes_nothing(box):
 @linux_only
 def test_a_wheel_that_is_not_the_build_that_its_name_promises_is_taken_back(box):
     wheels.stack(box.index, NEW, "torchvision", files={"torch/include/ATen/cuda/CUDAConfig.h": "code=sm_90"})
-    assert "torch-lacks-gpu-arch" in box.fix("--yes", status=1).partition("Checking")[2]
+    assert "torch-lacks-gpu-arch" in box.fix("--yes", status=1).partition("The doctor still finds")[2]
     assert box.snapshot() == box.before
 
 

@@ -74,7 +74,7 @@ for name in {list(COMMANDS)}:
     with contextlib.suppress(SystemExit):
         main([name, "--help"])
     new = {{module for module in set(sys.modules) - before if module.startswith("gpuguard._cli.")}}
-    assert new <= {{f"gpuguard._cli.{{name}}"}}, new
+    assert new <= {{f"gpuguard._cli.{{name}}", "gpuguard._cli.options"}}, new
 """
     status, output, errors = here.run("-c", code)
     assert (status, output.count("usage: gpuguard"), errors) == (0, len(COMMANDS), "")

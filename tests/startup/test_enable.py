@@ -195,3 +195,44 @@ def test_an_embedded_python(machine):
     embedded.write("python_embeded/python._pth", paths + "import site\n")
     assert embedded.gpuguard("enable")[0] == 0
     assert embedded.run("-s", "main.py") == (0, "True", "")
+
+
+@posix_only
+def test_every_user_can_read_the_file_whatever_the_umask(machine):
+    environment = environment_with_gpuguard(machine())
+    enable = "import os, sys; os.umask(0o077); from gpuguard._cli import main; sys.exit(main(['enable']))"
+    file = environment.site_packages / enabling.FILE_NAME
+    assert (environment.run("-c", enable)[0], file.stat().st_mode & 0o777) == (0, 0o644)
+    file.chmod(0o600)
+    assert environment.run("-c", STATE)[1].startswith("on only for the users who may read")
+    assert (environment.run("-c", enable)[0], file.stat().st_mode & 0o777) == (0, 0o644)
+
+
+def test_a_gpuguard_that_is_only_on_pythonpath_cannot_be_enabled(machine):
+    bare = empty_environment(machine())
+    status, _, errors = bare.gpuguard("enable", env={"PYTHONPATH": ROOT})
+    assert (status, list(bare.site_packages.glob("*gpuguard*"))) == (1, [])
+    assert "install gpuguard into this environment" in errors
+
+
+def test_the_file_of_release_1090551_still_works_and_can_be_removed(machine):
+    environment = environment_with_gpuguard(machine())
+    released = json.loads((ROOT / "tests" / "fix" / "release_1090551.json").read_bytes())
+    (environment.site_packages / "gpuguard_enabled.pth").write_text(released["gpuguard_enabled.pth"])
+    assert environment.run("-c", SAY_IF_GUARDED) == (0, "True", "")
+    assert environment.gpuguard("disable")[0] == 0
+    assert environment.run("-c", SAY_IF_GUARDED) == (0, "False", "")
+
+
+@pytest.mark.stack("2.16")
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="needs .start files")
+def test_a_python_that_ignores_import_lines_is_guarded_through_an_entry_point(machine):
+    environment = environment_with_gpuguard(machine())
+    assert environment.gpuguard("enable")[0] == 0
+    (environment.site_packages / enabling.FILE_NAME).write_text("")
+    assert environment.run("-c", SAY_IF_GUARDED) == (0, "True", "")
+    checkout = (environment.site_packages / "_checkout.pth").rename(environment.folder / "checkout")
+    assert environment.run("-c", SAY_IF_GUARDED) == (0, "False", "")
+    checkout.rename(environment.site_packages / "_checkout.pth")
+    assert environment.gpuguard("disable")[0] == 0
+    assert list(environment.site_packages.rglob("*gpuguard_enabled*")) == []

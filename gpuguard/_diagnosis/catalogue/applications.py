@@ -88,8 +88,9 @@ def with_switch(fix: str, cause: Cause, evidence: Evidence) -> str:
     if switch is None or switch in fix:
         return fix
     steps, is_exact = steps_of(fix), isinstance(fix, Fix) and fix.is_exact
+    command = fix.command if isinstance(fix, Fix) else ""
     if any(isinstance(step, PackageChange) for step in alternatives(steps)[0]):
         line = f"Or, in {application}, {switch}."
-        return Fix(f"{fix}\n{line}", [one_of(steps, [Manual(line)])], is_exact)
+        return Fix(f"{fix}\n{line}", [one_of(steps, [Manual(line)])], is_exact, command)
     line = f"In {application}, {switch}."
-    return Fix(f"{line}\n{fix}", [one_of([Manual(line)], steps)], is_exact)
+    return Fix(f"{line}\n{fix}", [one_of([Manual(line)], steps)], is_exact, command)

@@ -65,6 +65,13 @@ def _use_another_dtype(evidence: Evidence, shell: Shell) -> Advice:
 
 CAUSES = (
     Cause(
+        "torch-changed-on-disk",
+        "torch was replaced on the disk after this process had imported it.",
+        "torch imports much of itself late, and its companions are made for one release. Whatever is imported now "
+        "belongs to the new torch, and meets the old one in memory.",
+        fix=("Restart this program, or in a notebook the kernel.",),
+    ),
+    Cause(
         "torch-missing",
         "torch is not installed.",
         "gpuguard never installs torch, because the right build depends on the card and the driver.",

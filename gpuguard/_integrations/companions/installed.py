@@ -30,11 +30,14 @@ def rejection_of_torchao(asker: str) -> Misfit | None:
 
 
 def diagnose(misfit: Misfit, error: str = "") -> Diagnosis:
+    from gpuguard._diagnosis.changed_torch import changed_torch
     from gpuguard._diagnosis.checks.torch_cuda import read_torch_on_gpus
     from gpuguard._diagnosis.commands import this_shell
 
     from .advice import diagnose_misfit
 
+    if changed := changed_torch():
+        return changed
     torch = installed_torch()
     assert torch is not None  # or there would be no misfit
     if misfit.code == "nvcc-missing":

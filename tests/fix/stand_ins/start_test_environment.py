@@ -19,9 +19,9 @@ class Probes(types.ModuleType):
     def __getattr__(self, name):
         if name.startswith("__"):
             raise AttributeError(name)
-        return lambda device: getattr(__import__("torch"), "probe", lambda: None)()
+        return lambda device: getattr(torch := __import__("torch"), name, getattr(torch, "probe", int))()
 
 
 sys.meta_path.append(Lender)
-for module in ("_fix.triton_launch", *(f"_integrations.{name}.probes" for name in ("device", "sdpa", "xformers"))):
-    sys.modules[f"gpuguard.{module}"] = Probes(f"gpuguard.{module}")
+for library in ("compile", "device", "flash_attn", "sageattention", "sdpa", "triton", "xformers"):
+    sys.modules[f"gpuguard._integrations.{library}.probes"] = Probes(library)
