@@ -32,7 +32,7 @@ def _libraries() -> dict[str, Check]:
 
 
 def _forced(libraries: dict[str, Check]) -> Iterator[Check]:
-    """The move to the CPU cannot be taken back, so a site like that gets a process of its own."""
+    """Borrowed kernels last until the process ends, so a site like that gets a process of its own."""
     for integration, _ in ROWS.values():
         if (check := libraries.get(integration.site)) and (integration.is_bypassed_on_retry or integration.on_forced):
             is_lasting = not integration.is_bypassed_on_retry
@@ -51,6 +51,12 @@ def _broken(group: str, faults: tuple[str, ...], *checks: Check) -> Iterator[Che
 def _own(name: str, function: str, *needs: str) -> Check:
     group, subject = name.split("/")
     return Check(group, subject, (f"{__package__}.{function}",), needs=needs)
+
+
+def _borrowed() -> Iterator[Check]:
+    for name in ("training", "half-precision", "product", "convolution"):
+        check = _own(f"borrowed/{name}", f"device_workloads:{name.replace('-', '_')}")
+        yield replace(check, setup="alone", forces="device")
 
 
 def _fast_and_forced(group: str, setup: str) -> Iterator[Check]:
@@ -76,6 +82,7 @@ def all_checks() -> list[Check]:
         replace(_own("shared-memory/blocks", "triton_workloads:too_large_blocks", "triton"), faults=too_large),
         *_fast_and_forced("streams", "healthy"),
         _own("async/device-assert", "streams:device_assert", "triton"),  # last: CUDA is unusable after it
+        *_borrowed(),
         *sorted(_forced(libraries), key=lambda check: check.setup),
         *_fast_and_forced("graphs", "unbroken"),  # last: a capture that fails leaves the allocator capturing
         *_broken("no-compiler", _NO_COMPILER, triton, compile),
@@ -95,7 +102,7 @@ def select(words: list[str]) -> list[Check]:
     A word is a check's name, its group, or a site. Raises ValueError for one that names nothing.
     """
     checks = all_checks()
-    names = {check.name: {check.name, check.group, check.subject.removesuffix("-fallback")} for check in checks}
+    names = {check.name: {check.name, check.group, check.forces or check.subject} for check in checks}
     if unknown := [word for word in words if not any(word in each for each in names.values())]:
         choices = [*dict.fromkeys(check.group for check in checks), *_libraries()]
         raise ValueError(f"{unknown[0]!r} is neither a check's name nor one of {', '.join(choices)}")

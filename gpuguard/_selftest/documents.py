@@ -39,7 +39,7 @@ def as_markdown(report: SelftestReport) -> str:
     if report.gpu:
         parts.append(markdown_table(HARDWARE_COLUMNS, [_hardware_row(report, report.gpu)]))
     else:
-        parts.append(f"No card took part: {summary(report)}.")
+        parts.append(f"No usable NVIDIA card: {summary(report)}.")
     parts.append(markdown_table(("Machine", ""), report.facts.items()))
     parts.append(markdown_table(("Check", "Result", ""), ((r.name, r.status, r.detail) for r in report.results)))
     return "\n\n".join(parts)

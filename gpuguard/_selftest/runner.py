@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from gpuguard._diagnosis.checks.machine_info import MachineInfo
+from gpuguard._diagnosis.checks.torch_cuda import check_torch
 from gpuguard._doctor.predictions import ROWS, find_faults, read_machine_and_packages
 from gpuguard._doctor.probes import run_child
 from gpuguard._doctor.report import conclude
@@ -25,7 +26,7 @@ DEFAULT_SECONDS = 285  # with the start and the clearing up, under five minutes
 _LONGEST_SHARE = 0.6  # of the time, for one child: if it hangs, the others still get their turn
 _START = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from gpuguard._doctor.probe_child import main; "
-    f"main('{__package__}.child', 'main', sys.argv[2])"
+    f"main(sys.argv[1], '{__package__}.child', 'main', sys.argv[2])"
 )
 
 Progress = Callable[[int, str], None]  # the number of checks done, and the groups that now run
@@ -39,9 +40,8 @@ def run_checks(
     findings = find_faults(machine)
     absent = {row.integration.site for row in ROWS.values() if row.doctor.is_absent(machine, findings)}
     gpu = str(machine.gpus[0]) if machine.has_usable_gpu else None
-    results = {
-        check.name: Result(check.name, "skipped", why) for check in checks if (why := _why_not(check, machine, absent))
-    }
+    reasons = {check.name: _why_not(check, machine, absent) for check in checks}
+    results = {name: Result(name, "skipped", why) for name, why in reasons.items() if why}
     with tempfile.TemporaryDirectory(prefix="gg", ignore_cleanup_errors=True) as scratch:
         children = _Children(Path(scratch), machine, deadline, seconds * _LONGEST_SHARE)
         for _, together in itertools.groupby([c for c in checks if c.name not in results], lambda check: check.setup):
@@ -57,9 +57,17 @@ def _why_not(check: Check, machine: MachineInfo, absent: set[str]) -> str | None
         return "torch is not installed"
     if missing := [site for site in check.needs if site in absent]:
         return f"{missing[0]} is not installed"
-    if check.needs_gpu and not machine.has_usable_gpu:
+    if check.needs_gpu and not _runs_on_card(check, machine):
         return "torch cannot use this card: see `gpuguard doctor`" if machine.gpus else "needs an NVIDIA card"
     return None
+
+
+def _runs_on_card(check: Check, machine: MachineInfo) -> bool:
+    """Borrowed kernels are for a card that torch has no code for, so they are checked there too."""
+    if machine.has_usable_gpu or check.group != "borrowed" or not machine.torch_on_gpus:
+        return machine.has_usable_gpu
+    errors = {each.code for each in check_torch(machine.torch_on_gpus) if each.severity == "error"}
+    return errors == {"torch-lacks-gpu-arch"}
 
 
 @dataclass
@@ -80,7 +88,7 @@ class _Children:
         except OSError as error:
             return [Result(check.name, "skipped", f"the fault could not be set up: {error}") for check in checks]
         orders, lines = self.scratch / "orders.json", self.scratch / "results.jsonl"
-        device = "cuda" if self.machine.has_usable_gpu else "cpu"
+        device = "cuda" if _runs_on_card(checks[0], self.machine) else "cpu"
         orders.write_text(json.dumps({"device": device, "results": str(lines), "checks": list(map(asdict, checks))}))
         lines.write_text("")
         command = [sys.executable, "-c", _START, json.dumps(child.path), str(orders)]

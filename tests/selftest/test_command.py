@@ -6,6 +6,7 @@ import json
 import pytest
 
 RIGHT = "match float64"
+BORROWED = [f"borrowed/{name}" for name in ("training", "half-precision", "product", "convolution")]
 # Inductor takes longest, so only two of its checks run on the simulator.
 ON_THE_SIMULATOR = {
     "healthy/device": ("passed", "values and gradients match float64", []),
@@ -13,6 +14,7 @@ ON_THE_SIMULATOR = {
     "healthy/xformers": ("passed", "match float64", []),
     "healthy/triton": ("passed", RIGHT, []),
     "healthy/compile": ("passed", RIGHT, []),
+    **dict.fromkeys(BORROWED, ("passed", RIGHT, ["fell-back forced-fallback"])),
     "forced/device": ("passed", "and the healthy card", ["fell-back forced-fallback"]),
     "forced/sdpa": ("passed", "and the healthy card", ["fell-back forced-fallback"]),
     "forced/xformers": ("passed", "and the healthy card", ["fell-back forced-fallback"]),
@@ -64,6 +66,14 @@ def test_on_the_simulator(machine, name):
     assert (status, "sm_89" in gpu) == (0, True)
 
 
+@pytest.mark.thorough
+def test_no_check_fails_on_the_simulator(machine):
+    status, _, checks = selftest(machine(gpu="rtx4090", protect_memory=True), timeout=3000)
+    others = {name: check["detail"] for name, check in checks.items() if check["status"] in ("failed", "skipped")}
+    assert status == 0, others
+    assert {name for name, detail in others.items() if "not installed" not in detail} == {"async/device-assert"}
+
+
 def test_with_no_card_what_needs_one_is_skipped_and_the_rest_runs_on_the_cpu(machine):
     computer = machine(env={"CUDA_VISIBLE_DEVICES": "", "TORCHDYNAMO_DISABLE": "1", "GPUGUARD_MODE": "strict"})
     status, gpu, checks = selftest(computer, "forced", "no-compiler/compile", *NEEDS_A_CARD, timeout=3000)
@@ -80,9 +90,11 @@ def test_with_no_card_what_needs_one_is_skipped_and_the_rest_runs_on_the_cpu(mac
     assert checks["graphs/triton"]["detail"] == "needs an NVIDIA card"
 
 
-def test_a_card_that_torch_cannot_use_passes_nothing(machine):
-    status, gpu, checks = selftest(machine(gpu="p40"), *NEEDS_A_CARD[2:])
-    assert (status, gpu) == (1, None)
+def test_a_card_that_torch_cannot_use_passes_only_borrowed_kernels(machine):
+    computer = machine(gpu="p40", cublas=True, protect_memory=True)
+    assert selftest(computer, *NEEDS_A_CARD[2:])[:2] == (1, None)
+    status, _, checks = selftest(computer, "borrowed", *NEEDS_A_CARD[2:])
+    assert (status, [checks.pop(name)["status"] for name in BORROWED]) == (0, ["passed"] * 4)
     assert {check["detail"] for check in checks.values()} == {"torch cannot use this card: see `gpuguard doctor`"}
 
 
