@@ -61,7 +61,77 @@ def test_any_extension_built_for_another_torch_is_absent_and_is_tried_once(run, 
         outcome = run("assert find_spec('scans') is None and not {'scans', 'torch'} & {*sys.modules}")
         assert outcome.actions == {("extension-abi-mismatch", "fell-back")}
     assert "scans==1.2.0" in outcome.events[0]["fix"]
+    assert (tmp_path / "imports").read_text() == "xx"  # in a fresh Python, and in a fork of the first job
+
+
+def test_a_trial_is_repeated_after_an_install_and_not_after_a_job_has_written_a_file(run, site, tmp_path):
+    counting = f"open({str(tmp_path / 'imports')!r}, 'a').write('x')"
+    install(site, "torchvision", "0.19.0", {"torchvision/__init__.py": counting}, ["torch==2.4.0"])
+    script = f"""
+        import os, tempfile
+        sys.path.append(tempfile.mkdtemp(dir="."))
+        assert find_spec("torchvision")
+        open(f"{site}/log{{os.getpid()}}.txt", "w").close()
+    """
+    assert all(run(script).is_silent for _ in range(3))
     assert (tmp_path / "imports").read_text() == "x"
+    install(site, "pillow", "11.0")
+    run(script)
+    assert (tmp_path / "imports").read_text() == "xx"
+
+
+@pytest.mark.parametrize("platform", ["linux", "one that cannot fork"])
+@pytest.mark.parametrize(
+    ("needs", "mend"),
+    [
+        ("import torch; torch.nms", "torch.nms = None"),
+        ("import removed_module", "sys.modules['removed_module'] = type(sys)('removed_module')"),
+    ],
+)
+def test_a_package_that_the_program_has_made_to_work_stays(run, site, platform, needs, mend):
+    install(site, "torchvision", "0.19.0", {"torchvision/__init__.py": needs}, ["torch==2.4.0"])
+    script = f"""
+        import torch, helper
+        from gpuguard._integrations.companions import second_opinion
+        second_opinion.CAN_FORK = {platform == "linux"}
+        print(bool(find_spec("torchvision")))
+    """
+    write(site, {"helper.py": ""})
+    assert run(script).output.endswith("False\n")
+    write(site, {"helper.py": f"import sys, torch; {mend}"})
+    mended = run(script)
+    assert (mended.output, mended.events) == ("True\n", [])
+
+
+def test_a_program_that_mends_a_package_only_under_some_variable_gets_the_answer_for_each_run(run, site):
+    install(site, "torchvision", "0.19.0", {"torchvision/__init__.py": "import removed_module"}, ["torch==2.4.0"])
+    script = """
+        import os
+        if os.environ["MEND"]:
+            sys.modules["removed_module"] = sys
+        print(bool(find_spec("torchvision")))
+    """
+    assert [run(script, MEND=mend).output.split()[-1] for mend in ("", "1", "")] == ["False", "True", "False"]
+
+
+def test_a_broken_package_is_not_tried_again_because_the_job_generates_a_module(run, site, tmp_path):
+    """torch.distributed does so at its import."""
+    extension(site, "scans", before=f"open({str(tmp_path / 'imports')!r}, 'a').write('x')")
+    script = """
+        import tempfile
+        sys.path.append(tempfile.mkdtemp(dir="."))
+        open(f"{sys.path[-1]}/generated.py", "w").close()
+        import generated
+        assert find_spec("scans") is None
+    """
+    run(script), run(script)
+    assert (tmp_path / "imports").read_text() == "xx"
+
+
+def test_a_package_that_crashes_only_a_fresh_python_stays(run, site):
+    crashing = "import os, torch; hasattr(torch, 'nms') or os.abort()"
+    install(site, "torchvision", "0.19.0", {"torchvision/__init__.py": crashing}, ["torch==2.4.0"])
+    assert run("import torch; torch.nms = None; assert find_spec('torchvision')").is_silent
 
 
 def test_a_probe_before_any_library_is_imported(machine, site):
