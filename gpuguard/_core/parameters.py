@@ -39,6 +39,10 @@ class Parameter:
 
     def call_with(self, function: Callable[..., Any], args: Args, kwargs: Kwargs, value: object) -> Any:
         """Make the same call, with another value for this argument."""
+        args, kwargs = self.replaced(args, kwargs, value)
+        return function(*args, **kwargs)
+
+    def replaced(self, args: Args, kwargs: Kwargs, value: object) -> tuple[Args, Kwargs]:
         if len(args) > self._position:
-            return function(*args[: self._position], value, *args[self._position + 1 :], **kwargs)
-        return function(*args, **{**kwargs, self._name: value})
+            return (*args[: self._position], value, *args[self._position + 1 :]), kwargs
+        return args, {**kwargs, self._name: value}

@@ -18,7 +18,6 @@ def test_no_wrapper_in_the_source_restates_a_signature():
     restating = [
         f"{node.name} in {module}"
         for module, tree in modules().items()
-        if not module.endswith(("host_build", "triton.compiler", "inductor_kernels"))
         for node in ast.walk(tree)
         if isinstance(node, ast.FunctionDef) and any("wraps(" in ast.unparse(each) for each in node.decorator_list)
         if not takes_any_arguments(node.args)

@@ -13,7 +13,6 @@ from gpuguard._integrations import INTEGRATIONS
 
 PACKAGE = str(Path(gpuguard.__file__).parent)
 FIXED_BY_PYTHON = ("__getattr__", "__setattr__")
-PENDING = ("/host_build.py", "/triton/compiler.py", "/inductor_kernels.py")
 
 
 def takes_any_arguments(code):
@@ -53,7 +52,7 @@ def patch_everything():
     return {
         "modules": len(targets & sys.modules.keys()),
         "wrappers": len(wrappers),
-        "restating a signature": sorted(each for each in restating if not any(map(each.__contains__, PENDING))),
+        "restating a signature": sorted(restating),
     }
 
 
@@ -73,8 +72,6 @@ def with_a_new_keyword_everywhere():
 
             ours = make(kind(newer))
             guarded = getattr(ours, "__func__", ours)
-            if any(part in code.co_filename for code in our_layers(guarded) for part in PENDING):
-                return make(original)
             return kind(functools.wraps(function)(lambda *args, **kwargs: guarded(*args, added_later=True, **kwargs)))
 
         wrap(patches, owner, name, make if name in FIXED_BY_PYTHON else between_caller_and_function)

@@ -14,6 +14,7 @@ from typing import Any
 
 from gpuguard._core import policy
 from gpuguard._core.ladder import Fault
+from gpuguard._core.parameters import Parameter
 from gpuguard._core.patches import Patches
 from gpuguard._diagnosis import messages
 from gpuguard._diagnosis.catalogue import describe
@@ -37,18 +38,21 @@ def patch(cpp_builder: ModuleType, patches: Patches) -> None:
         wrap("check_msvc_cl_language_id", _accept_any_language)
 
 
-def _find_msvc(check: Callable[[str], None]) -> Callable[[str], None]:
+def _find_msvc(check: Callable[..., None]) -> Callable[..., None]:
+    compiler_of = Parameter(check, "compiler", 0)
+
     @functools.wraps(check)
-    def guarded(compiler: str) -> None:
+    def guarded(*args: Any, **kwargs: Any) -> None:
+        compiler = compiler_of.value(args, kwargs)
         is_cl = compiler.lower() in ("cl", "cl.exe")
         try:
-            check(compiler)
+            check(*args, **kwargs)
         except RuntimeError as error:
             if not (is_cl and isinstance(error.__cause__, FileNotFoundError)):
                 raise
             if not msvc.enter("no-compiler", "compile", error):
                 raise
-            check(compiler)
+            check(*args, **kwargs)
         if PurePath(compiler).stem.lower() == "cl" and not os.environ.get("INCLUDE") and not os.environ.get("CL"):
             msvc.enter("msvc-broken", "compile")  # it would find not even <algorithm>
 
@@ -75,13 +79,13 @@ def _read_any_code_page(cpp_builder: ModuleType, patches: Patches, ask: Callable
     return guarded
 
 
-def _accept_any_language(check: Callable[[str], None]) -> Callable[[str], None]:
+def _accept_any_language(check: Callable[..., None]) -> Callable[..., None]:
     """The releases that refuse a translated MSVC already read its output without failing."""
 
     @functools.cache
-    def refusal(compiler: str) -> Exception | None:
+    def refusal(*args: Any, **kwargs: Any) -> Exception | None:
         try:
-            check(compiler)
+            check(*args, **kwargs)
         except RuntimeError as error:
             if not messages.MSVC_NOT_IN_ENGLISH.is_in(error):
                 raise
@@ -89,10 +93,10 @@ def _accept_any_language(check: Callable[[str], None]) -> Callable[[str], None]:
         return None
 
     @functools.wraps(check)
-    def guarded(compiler: str) -> None:
+    def guarded(*args: Any, **kwargs: Any) -> None:
         if not policy.is_guarded("compile"):
-            check(compiler)
-        elif error := refusal(compiler):
+            check(*args, **kwargs)
+        elif error := refusal(*args, **kwargs):
             _announce(error, "repaired by accepting the compiler in its own language; the compiled code runs")
 
     return guarded

@@ -12,6 +12,7 @@ from typing import Any
 
 from gpuguard._core import journal, patching, report_file
 from gpuguard._core.containment import contained
+from gpuguard._core.parameters import Parameter
 from gpuguard._core.patches import Patches
 from gpuguard._core.policy import Mode, settings
 from gpuguard._integrations.triton.compiler import precheck
@@ -22,8 +23,11 @@ _REPAIRS = "_gpuguard_repairs"
 
 def patch_compiler(async_compile: ModuleType, patches: Patches) -> None:
     def guard(compile_kernel: Callable[..., Any]) -> Callable[..., Any]:
+        parameters = Parameter(compile_kernel, "kernel_name", 1), Parameter(compile_kernel, "source_code", 2)
+
         @functools.wraps(compile_kernel)
-        def triton(self: Any, kernel_name: str, source_code: str, *args: Any, **kwargs: Any) -> Any:
+        def triton(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            kernel_name, source_code = (parameter.value((self, *args), kwargs) for parameter in parameters)
             gpu = re.search(r"DeviceProperties\(type='cuda'.*?\bcc=(\d+)", source_code)
             if mismatch := gpu and precheck(int(gpu[1])):
                 route = mismatch.check_allowed(kernel_name)
@@ -32,7 +36,7 @@ def patch_compiler(async_compile: ModuleType, patches: Patches) -> None:
                 send_guard_to_workers(async_compile, patches)
             elif _may_workers_be_guarded():
                 _route_tasks(async_compile, patches, _compile_unguarded)
-            kernel = compile_kernel(self, kernel_name, source_code, *args, **kwargs)
+            kernel = compile_kernel(self, *args, **kwargs)
             if mismatch and hasattr(kernel, "result"):  # a future; a compile in this process has announced itself
                 vars(self).setdefault(_REPAIRS, []).append(functools.partial(mismatch.announce, kernel_name, route))
             return kernel
@@ -41,7 +45,7 @@ def patch_compiler(async_compile: ModuleType, patches: Patches) -> None:
 
     def announce_repairs(wait_for_workers: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(wait_for_workers)
-        def wait(self: Any, *args: Any, **kwargs: Any) -> Any:
+        def wait(self: Any, /, *args: Any, **kwargs: Any) -> Any:
             repairs = vars(self).pop(_REPAIRS, ())
             result = wait_for_workers(self, *args, **kwargs)  # it also loads each kernel
             for announce in repairs:
@@ -77,16 +81,16 @@ def _route_tasks(async_compile: ModuleType, patches: Patches, route: Callable[..
     patches.set(async_compile, "_worker_compile_triton", functools.partial(route, os.getpid(), original))
 
 
-def _compile_under_guard(parent: int, compile_kernel: Callable[..., Any], *args: Any) -> Any:
+def _compile_under_guard(parent: int, compile_kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Runs in a worker. The parent has already consulted the mode, and will say what was done."""
     _leave_talking_to(parent, "repair")
-    return compile_kernel(*args)
+    return compile_kernel(*args, **kwargs)
 
 
-def _compile_unguarded(parent: int, compile_kernel: Callable[..., Any], *args: Any) -> Any:
+def _compile_unguarded(parent: int, compile_kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Runs in a worker, whose failures go back to the parent: only that knows the mode of the scope."""
     _leave_talking_to(parent, "off")
-    return compile_kernel(*args)
+    return compile_kernel(*args, **kwargs)
 
 
 def _leave_talking_to(parent: int, mode: Mode) -> None:
@@ -102,7 +106,7 @@ def patch_cache_key(codecache: ModuleType, patches: Patches) -> None:
 
     def tag(describe_graph: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(describe_graph)
-        def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
             describe_graph(self, *args, **kwargs)
             with contained("triton", "keying Inductor's cache"):
                 if tags := _route_tags():

@@ -92,7 +92,8 @@ def _affected(
 def _needed_by_classes(affected: _Statements, source: str) -> _Statements:
     """Those that bind a global which a class reads, itself or through the script's functions."""
     scopes = _with_inner_scopes(symtable.symtable(source, "script", "exec"))
-    reached, needed = [scope for scope in scopes if isinstance(scope, symtable.Class)], set()
+    reached: list[symtable.SymbolTable] = [scope for scope in scopes if isinstance(scope, symtable.Class)]
+    needed: set[str] = set()
     for scope in reached:  # it grows meanwhile
         symbols = (symbol for inner in _with_inner_scopes(scope) for symbol in inner.get_symbols())
         needed |= {symbol.get_name() for symbol in symbols if symbol.is_global()}

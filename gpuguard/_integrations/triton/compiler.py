@@ -13,6 +13,7 @@ from gpuguard._core import policy
 from gpuguard._core.containment import contained
 from gpuguard._core.dynamo import untraced
 from gpuguard._core.errors import PrecheckFailed
+from gpuguard._core.parameters import Parameter
 from gpuguard._core.patches import ModuleOf, Patches
 from gpuguard._core.state import FailureCache, delaying_forks
 
@@ -78,16 +79,23 @@ def patch(triton: ModuleType, patches: Patches) -> None:
 
 
 def _guard_compile(compile: Callable[..., Any]) -> Callable[..., Any]:
+    source_of, target_of = Parameter(compile, "src", 0), Parameter(compile, "target", 1)
+    options_of = Parameter(compile, "options", 2)
+
     @functools.wraps(compile)
-    def guarded(src: Any, target: Any = None, options: Any = None, *args: Any, **kwargs: Any) -> Any:
-        target, mismatch = target or sys.modules["triton"].runtime.driver.active.get_current_target(), None
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        def compile_for(target: Any, options: Any) -> Any:
+            return options_of.call_with(compile, *target_of.replaced(args, kwargs, target), options)
+
+        options, mismatch = options_of.value(args, kwargs), None
+        target = target_of.value(args, kwargs) or sys.modules["triton"].runtime.driver.active.get_current_target()
         if getattr(target, "backend", None) == "cuda":
             with contained("triton", "checking the toolchain"):
                 found = precheck(int(target.arch))
                 mismatch = None if found is None or found.is_avoided_by(options or {}) else found
         if mismatch is None:
-            return compile(src, target, options, *args, **kwargs)
-        return mismatch.compile(lambda *changed: compile(src, *changed, *args, **kwargs), src, target, options)
+            return target_of.call_with(compile, args, kwargs, target)
+        return mismatch.compile(compile_for, source_of.value(args, kwargs), target, options)
 
     return guarded
 
@@ -105,11 +113,11 @@ def _redirect_ptxas(find: Callable[..., Any]) -> Callable[..., Any]:
     return find_for_route
 
 
-def _tag_cache_key(backend_hash: Callable[[Any], str]) -> Callable[[Any], str]:
+def _tag_cache_key(backend_hash: Callable[..., str]) -> Callable[..., str]:
     @functools.wraps(backend_hash)
-    def hash_for_route(backend: Any) -> str:
+    def hash_for_route(*args: Any, **kwargs: Any) -> str:
         route = active_route.get()
-        return route.cache_tag if route else backend_hash(backend)
+        return route.cache_tag if route else backend_hash(*args, **kwargs)
 
     return hash_for_route
 
@@ -117,29 +125,36 @@ def _tag_cache_key(backend_hash: Callable[[Any], str]) -> Callable[[Any], str]:
 def _assemble_for_gpu(stage: Any) -> Any:
     is_static = isinstance(stage, staticmethod)
     make_cubin = stage.__func__ if is_static else stage
+    first = 0 if is_static else 1
+    ptx, options = Parameter(make_cubin, "src", first), Parameter(make_cubin, "opt", first + 2)
+    capability = Parameter(make_cubin, "capability", first + 3)
 
     @functools.wraps(make_cubin)
-    def make_for_route(*args: Any) -> Any:  # ([self,] ptx, metadata, options, capability)
+    def make_for_route(*args: Any, **kwargs: Any) -> Any:
         if (route := active_route.get()) is None:
-            return make_cubin(*args)
+            return make_cubin(*args, **kwargs)
         from .toolchain_repair import assemble
 
-        return assemble(route, args[-4], args[-2], lambda: make_cubin(*args[:-1], route.gpu_arch))
+        for_the_gpu = functools.partial(capability.call_with, make_cubin, args, kwargs, route.gpu_arch)
+        return assemble(route, ptx.value(args, kwargs), options.value(args, kwargs), for_the_gpu)
 
     return staticmethod(make_for_route) if is_static else make_for_route
 
 
 def _try_in_child_first(stage: Any) -> Any:
     make_ttgir = stage.__func__
+    module, options = Parameter(make_ttgir, "mod", 0), Parameter(make_ttgir, "opt", 2)
+    capability = Parameter(make_ttgir, "capability", 3)
 
     @functools.wraps(make_ttgir)
-    def make_if_safe(module: Any, metadata: Any, options: Any, arch: int) -> Any:
+    def make_if_safe(*args: Any, **kwargs: Any) -> Any:
+        arch = capability.value(args, kwargs)
         if arch < FIRST_SAFE_ARCH and policy.is_guarded("triton"):
             with contained("triton", "trying a kernel in a child process"):
                 from .trial import check_for_abort
 
-                if diagnosis := check_for_abort(str(module), arch, options):
+                if diagnosis := check_for_abort(str(module.value(args, kwargs)), arch, options.value(args, kwargs)):
                     raise PrecheckFailed(diagnosis)
-        return make_ttgir(module, metadata, options, arch)
+        return make_ttgir(*args, **kwargs)
 
     return staticmethod(make_if_safe)

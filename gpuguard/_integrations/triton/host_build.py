@@ -13,6 +13,7 @@ from typing import Any
 from gpuguard._core import policy
 from gpuguard._core.containment import contained
 from gpuguard._core.ladder import Fault
+from gpuguard._core.parameters import Parameter
 from gpuguard._core.patches import ModuleOf, Patches
 from gpuguard._core.record import Diagnosis
 from gpuguard._diagnosis import messages
@@ -73,21 +74,23 @@ def _diagnose_loading(error: Exception, served: list[str]) -> Diagnosis | None:
 
 
 def _guard_build(build: Callable[..., str]) -> Callable[..., str]:
+    library_dirs, libraries = Parameter(build, "library_dirs", 3), Parameter(build, "libraries", 5)
+
     @functools.wraps(build)
-    def guarded(name: str, src: str, srcdir: str, library_dirs: list[str], *args: Any, **kwargs: Any) -> str:
+    def guarded(*args: Any, **kwargs: Any) -> str:
         if sys.platform == "linux" and policy.is_guarded("triton"):
             with contained("triton", "looking for libcuda"):
-                libraries = args[1] if len(args) > 1 else kwargs.get("libraries")
-                if folders := _folders_for_linker(library_dirs, libraries or []):
-                    library_dirs = [*folders, *library_dirs]
+                given = library_dirs.value(args, kwargs) or []
+                if folders := _folders_for_linker(given, libraries.value(args, kwargs) or []):
+                    args, kwargs = library_dirs.replaced(args, kwargs, [*folders, *given])
         try:
-            return build(name, src, srcdir, library_dirs, *args, **kwargs)
+            return build(*args, **kwargs)
         except RuntimeError as error:
             from gpuguard._toolchain import msvc
 
             if not messages.NO_C_COMPILER.is_in(error) or not msvc.enter("no-compiler", "triton", error):
                 raise
-        return build(name, src, srcdir, library_dirs, *args, **kwargs)
+        return build(*args, **kwargs)
 
     return guarded
 
@@ -114,11 +117,11 @@ def _link_libcuda(problem: object, cause: Exception | None = None) -> list[str]:
     return [str(folder)]
 
 
-def _guard_search(search: Callable[[], list[str]]) -> Callable[[], list[str]]:
+def _guard_search(search: Callable[..., list[str]]) -> Callable[..., list[str]]:
     @functools.wraps(search)
-    def libcuda_dirs() -> list[str]:
+    def libcuda_dirs(*args: Any, **kwargs: Any) -> list[str]:
         try:
-            return search()
+            return search(*args, **kwargs)
         except (AssertionError, OSError, UnicodeDecodeError, subprocess.CalledProcessError) as error:
             if policy.is_guarded("triton"):
                 with contained("triton", "looking for libcuda"):
