@@ -1,8 +1,9 @@
 """The launcher that needs no C compiler beside Triton's own, as ratios of host time within one run. With no card:
 
-python tests/simgpu/simgpu --gpu rtx4090 -- python benchmarks/launcher.py
+python tests/simgpu/simgpu --gpu rtx4090 --no-kernels -- python benchmarks/launcher.py
 """
 
+import functools
 import os
 import statistics
 import tempfile
@@ -37,14 +38,19 @@ def cpu_seconds():
 
 
 def first_launch(function):
-    """From an empty cache, with Triton's driver made anew. Return the kernel's launch, and the seconds that it took."""
+    """From an empty cache, with Triton's driver made anew. Return ways to launch it again, and the seconds it took."""
     kernel, args = triton.jit(function), arguments(function)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
         os.environ["TRITON_CACHE_DIR"] = cache
         start = cpu_seconds()
         triton.runtime.driver.set_active(triton.backends.backends["nvidia"].driver())
-        kernel[(1,)](*args)
-        return lambda: kernel[(1,)](*args), cpu_seconds() - start
+        compiled = kernel[(1,)](*args)
+        seconds = cpu_seconds() - start
+    header = (1, 1, 1, 0, compiled.function, compiled.packed_metadata, None, None, None)
+    return {
+        "a warm launch": lambda: kernel[(1,)](*args),
+        "the launcher alone": functools.partial(compiled.run, *header, *args),  # as Inductor calls it
+    }, seconds
 
 
 def warm_seconds(launch):
@@ -56,7 +62,6 @@ def warm_seconds(launch):
 
 
 def main():
-    os.environ["SIMGPU_KERNELS"] = "0"  # the simulator would otherwise compute each kernel on this thread
     first_launch(three)  # what Triton imports and hashes only once
     tritons = {function: first_launch(function) for function in (three, twenty)}
     assert not gpuguard.report()["events"], "Triton's own launcher needs a C compiler"
@@ -66,14 +71,14 @@ def main():
     ours = {function: first_launch(function) for function in (three, twenty)}
     assert [event["action"] for event in gpuguard.report()["events"]] == ["repaired"]
     print(f"Triton {triton.__version__}, {torch.cuda.get_device_name()}")
-    for function, (launch, first) in ours.items():
-        baseline, first_baseline = tritons[function]
-        rounds = [(warm_seconds(launch), warm_seconds(baseline)) for _ in range(ROUNDS)]
-        warm, best = statistics.median(mine / theirs for mine, theirs in rounds), min(theirs for _, theirs in rounds)
-        print(f"{function.__name__} arguments: a warm launch takes {warm:.2f} times Triton's {best * 1e6:.1f} us")
-        print(
-            f"{function.__name__} arguments: the first takes {first / first_baseline:.2f} times {first_baseline:.2f} s"
-        )
+    for function, (launches, first) in ours.items():
+        baselines, first_baseline = tritons[function]
+        print(f"{function.__name__} arguments, against Triton's own:")
+        for name, launch in launches.items():
+            rounds = [(warm_seconds(launch), warm_seconds(baselines[name])) for _ in range(ROUNDS)]
+            ratio = statistics.median(mine / theirs for mine, theirs in rounds)
+            print(f"  {name} takes {ratio:.2f} times {min(theirs for _, theirs in rounds) * 1e6:.1f} us")
+        print(f"  the first launch takes {first / first_baseline:.2f} times {first_baseline:.2f} s")
 
 
 if __name__ == "__main__":

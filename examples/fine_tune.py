@@ -1,7 +1,7 @@
 """Fine-tune a pretrained language model under torch.compile, then generate with it. It needs transformers.
 
 python examples/fine_tune.py                        # this machine as it is
-CXX=missing CC=missing python examples/fine_tune.py  # with no compiler: the same losses, on eager kernels
+CXX=missing CC=missing python examples/fine_tune.py  # with no compiler: the same losses, eagerly on the CPU
 python examples/fine_tune.py --eager                 # the reference
 """
 
