@@ -15,6 +15,7 @@ from torch.testing import assert_close
 
 import gpuguard
 from gpuguard._launcher import driver
+from gpuguard._selftest import graphs
 from gpuguard._selftest.triton_workloads import trained_norm
 from tests.jobs import kernels
 from tests.jobs.scenarios import actions
@@ -41,6 +42,13 @@ def in_tuples(pair, numbers, narrow: tl.float16, brain: tl.bfloat16, wide: tl.fl
 @triton.jit
 def copy_block(target, source):
     target.store([0, 0], source.load([8, 16]))
+
+
+@triton.jit
+def copy_rows(target, source):
+    rows = tl.make_tensor_descriptor(source, [32, 64], [64, 1], [8, 64])
+    at = tl.program_id(0) * 512 + tl.arange(0, 8)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    tl.store(target + at, rows.load([tl.program_id(0) * 8, 0]))
 
 
 @triton.jit
@@ -83,6 +91,35 @@ def tuples_and_descriptors():
         block = torch.zeros(8, 16).cuda()
         copy_block[(1,)](*(TensorDescriptor.from_tensor(each, [8, 16]) for each in (block, matrix)))
         assert torch.equal(block, matrix[8:16, 16:32])
+
+
+def a_descriptor_made_by_the_kernel():
+    sizes = []
+    triton.set_allocator(lambda size, *_: sizes.append(size) or torch.empty(size, dtype=torch.int8, device="cuda"))
+    for _ in range(2):
+        matrix, target = torch.randn(32, 64).cuda(), torch.zeros(32, 64).cuda()
+        copy_rows[(4,)](target, matrix)
+        assert torch.equal(target, matrix)
+    assert sizes == [4 * 128] * 2
+
+
+def a_graph_keeps_the_arguments_of_each_launch():
+    """All launches of a kernel write their arguments to the same memory."""
+    totals, graph = torch.zeros(3, 4, dtype=torch.int32).cuda(), torch.cuda.CUDAGraph()
+    add_number[(1,)](totals[0], 2)
+    with torch.cuda.graph(graph):
+        for index in range(3):
+            add_number[(1,)](totals[index], index + 3)
+    assert totals[:, 0].tolist() == [2, 0, 0]
+    add_number[(1,)](totals[0], 100)
+    for _ in range(2):
+        graph.replay()
+    assert totals[:, 0].tolist() == [108, 8, 10]
+
+
+def inductors_own_graphs():
+    graphs.compile_workload("cuda")
+    assert actions() == REPAIRED
 
 
 def threads_share_a_kernel():

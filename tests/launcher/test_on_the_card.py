@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support import overlays
 from tests.support.scenarios import scenario_tests
 
 test_without_a_c_compiler = pytest.mark.stack("2.6", "2.8", "2.16")(
@@ -12,6 +13,8 @@ test_without_a_c_compiler = pytest.mark.stack("2.6", "2.8", "2.16")(
             "plain_tuned_and_trained",
             "each_kind_of_argument",
             "tuples_and_descriptors",
+            "a_graph_keeps_the_arguments_of_each_launch",
+            "inductors_own_graphs",
             "threads_share_a_kernel",
             "mistakes_are_the_users",
             "the_driver_is_asked_about_another_cards_tensor",
@@ -38,3 +41,20 @@ test_vllm_where_inductor_cannot_build = scenario_tests(
     gpu="rtx3060",
     compiler=False,
 )
+
+
+def test_every_failure_of_the_build_is_repaired(machine):
+    codes = {
+        "a_compiler_that_fails": ["host-compile-failed"],
+        "a_compiler_that_cannot_be_run": ["no-compiler"],
+        "no_python_headers": ["python-headers-missing"],
+        "no_libcuda_to_link": ["host-compile-failed", "libcuda-not-found"],
+        "a_module_that_does_not_load": ["host-compile-failed"],
+    }
+    assert machine(gpu="rtx3060").run("launcher_faults:repairs_of", list(codes)).value == codes
+
+
+def test_it_combines_with_a_ptxas_repair(machine):
+    env = {"TRITON_PTXAS_PATH": overlays.ptxas("12.6"), "GPUGUARD_MODE": "repair"}
+    outcome = machine(gpu="rtx5080", compiler=False, env=env).run("launcher_faults:with_an_old_ptxas")
+    assert outcome.actions == {("no-compiler", "repaired"), ("ptxas-too-old-for-gpu", "repaired")}

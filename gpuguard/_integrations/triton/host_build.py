@@ -111,8 +111,7 @@ def _link_libcuda(problem: object, cause: Exception | None = None) -> list[str]:
     fault = Fault(diagnosis, "triton", "building Triton's launcher", type(cause) if cause else RuntimeError)
     how = f"repaired by showing Triton the way to {library}; kernels stay compiled"
     fault.check_allowed("repair", cause, how)
-    if (folder := libcuda.folder_of_links(library)) is None:
-        return []
+    folder = libcuda.folder_of_links(library) or library.parent  # should the link fail there, our launcher stands in
     fault.record_repair(how, cause)
     return [str(folder)]
 

@@ -13,6 +13,8 @@ from gpuguard._core import policy
 from gpuguard._core.containment import contained
 from gpuguard._core.errors import GuardError
 from gpuguard._core.ladder import Fault, add_note
+from gpuguard._core.record import Diagnosis
+from gpuguard._diagnosis.runtime import find_cause
 from gpuguard._recovery import find_fault
 
 from .history import driver
@@ -35,12 +37,23 @@ def guard_stubs(load: Callable[..., Any]) -> Callable[..., Any]:
         try:
             return load(*args, **kwargs)
         except Exception as error:
-            fault = find_fault(error, "triton", "building Triton's launcher")
+            fault = find_fault(error, "triton", "building Triton's launcher", _diagnose)
             if fault and (module := stand_in(fault, error)):
                 return module
             raise
 
     return guarded
+
+
+def _diagnose(error: Exception) -> Diagnosis | None:
+    """The source is Triton's own, so a module that does not load is never the user's bug."""
+    from gpuguard._diagnosis.catalogue import describe
+
+    diagnosis = find_cause(error, "triton")
+    if diagnosis is None and isinstance(error, ImportError) and error.path:
+        summary = "The C compiler built a module for Triton that does not load."
+        return describe("host-compile-failed", summary=summary, problem=str(error))
+    return diagnosis
 
 
 def _stand_in(request: dict[str, Any], fault: Fault, cause: Exception | None) -> Any:
