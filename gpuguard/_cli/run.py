@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib.util
 import os
 import sys
+from pathlib import Path
 
 from gpuguard import _lifecycle
 from gpuguard._core.render import printable
-from gpuguard._side_stack.process import STORE
+from gpuguard._side_stack.process import PACKAGE, STORE
 from gpuguard._startup import inheritance, targets
 from gpuguard._startup.handover import hand_over
 from gpuguard._startup.process_kind import HOOK
@@ -52,7 +54,20 @@ def main(arguments: argparse.Namespace) -> int:
         arguments.usage_error(f"cannot open {target!r}: no such file or command")
     if program is None:
         return _run_in_python(target, rest, is_module=False)
+    if arguments.fix and sys.platform == "win32":
+        _fix_portable_pythons(Path(target).parent)
     return _start([*program, *rest], inheritance.issue_report_ticket(_lifecycle.report_setting()))
+
+
+def _fix_portable_pythons(folder: Path) -> None:
+    """An embedded Python ignores PYTHONPATH, so until it has a side stack's start-up file, no job reaches it."""
+    import subprocess
+
+    for python in (*folder.glob("python.exe"), *folder.glob("*/python.exe")):
+        if any(python.parent.glob("*._pth")) and not (python.parent / "Lib" / "site-packages" / PACKAGE).exists():
+            command = [str(python.absolute()), "-s", inheritance.ENTRY, "job", f"{HOOK}:start_side_stack"]
+            with contextlib.suppress(OSError):
+                subprocess.run(command, stdin=subprocess.DEVNULL, check=False)
 
 
 def _is_module(name: str) -> bool:

@@ -15,6 +15,7 @@ from typing import Any
 from gpuguard._compat.builds import mismatch_codes
 from gpuguard._compat.wheels import STACK
 from gpuguard._diagnosis.checks.machine_info import MachineInfo
+from gpuguard._machine.dependents import torch_dependents
 from gpuguard._machine.inventory import installed_distributions
 from gpuguard._side_stack import cards, stored
 
@@ -55,6 +56,12 @@ def carry_out(
 
 def _packages_in(folder: str | Path) -> dict[str, Package]:
     return {package.name: package for package in Environment(Path(folder), (Path(folder),)).packages()}
+
+
+def is_laid_already(proposal: Proposal) -> bool:
+    stack, requests = side_store.current(), {each.name: _request(each) for each in proposal.downloads}
+    is_same = stack and stack["requests"] == requests and {*proposal.removals} <= {*stack["hidden"], *stack["packages"]}
+    return bool(stack and is_same and side_store.is_intact(stack))
 
 
 def _request(download: Download) -> str:
@@ -123,8 +130,11 @@ def _is_same(one: Path, other: Path) -> bool:
 def _describe(folder: Path, proposal: Proposal, machine: MachineInfo, because: str) -> dict[str, Any]:
     packages, own = _packages_in(folder), installed_distributions()
     modules = {entry.name.partition(".")[0] for entry in folder.iterdir() if not entry.name.endswith(("-info", ".pth"))}
-    hidden = sorted(_overwritten(proposal, folder, packages))
-    watched = sorted({"torch", *STACK, *proposal.installs, *hidden})
+    hidden = sorted({*_overwritten(proposal, folder, packages), *proposal.removals} - packages.keys())
+    absent = {module for name, each in torch_dependents(hidden).items() if name in hidden for module in each.modules}
+    # A later upgrade of sympy, say, would be without effect. NVIDIA's wheels belong to the torch beside them.
+    shadowed = (name for name in packages if not name.startswith(CUDA_LIBRARIES))
+    watched = sorted({"torch", *STACK, *proposal.installs, *hidden, *shadowed})
     places = {sysconfig.get_path("purelib"), *(own[name].site for name in (*watched, *packages) if name in own)}
     return {
         "schema": stored.SCHEMA,
@@ -138,6 +148,7 @@ def _describe(folder: Path, proposal: Proposal, machine: MachineInfo, because: s
         "packages": {name: package.version for name, package in packages.items()},
         "modules": sorted(modules - {"__pycache__"}),
         "hidden": hidden,
+        "absent": sorted({module.partition(".")[0] for module in absent} - modules),
         "places": sorted(map(_relative, places)),
         "watched": watched,
         "beneath": stored.listed(places, watched),

@@ -20,7 +20,7 @@ from gpuguard._side_stack.process import FIX, NONE
 from . import aside, placement, record, side_store, steps, transaction, undoing
 from .conversation import Conversation
 from .environment import files_under, own_versions, versions
-from .measuring import Measurement, Meter
+from .measuring import Fault, Measurement, Meter
 from .output import CannotChange, CheckFailed, FixError
 from .proposal import Proposal, Proposer, is_fixable
 from .verdict import Check
@@ -36,6 +36,7 @@ class Dialogue:
     aside_because: str = ""  # empty: the environment itself may change
     is_quiet: bool = False  # where there is nothing that an install would fix
     is_final: bool = False  # afterwards: another run would come to the same end
+    _under_side_stack: Sequence[Fault] = ()  # the faults that the present one leaves
 
     def run(self, *, undoes: bool) -> int:
         talk = self.talk
@@ -82,6 +83,7 @@ class Dialogue:
         talk, today = self.talk, self._meter_for_today()
         is_laid = today.side_stack != NONE
         faults = today.survey().faults if is_laid else []
+        self._under_side_stack = [fault for fault in faults if fault.is_error or fault.is_fixable]
         if is_laid and not any(fault.is_fixable for fault in faults):
             self._end_without_install([(fault.diagnosis, fault.text) for fault in faults if fault.is_error])
             return
@@ -97,12 +99,12 @@ class Dialogue:
             self._end_without_install([(as_json(each), render(each)) for each in others])
             return
         talk.document["diagnoses"] = [as_json(diagnosis) for diagnosis in (*fixable, *others)]
-        if self.is_quiet:
+        if self.is_quiet and not is_laid:
             talk.output.say(f"[gpuguard] {stored.prefix()} needs a side stack.")
         if "torch" not in own_versions():
             talk.output.say(f"{stored.prefix()} has no torch. For another environment, pass --python PATH.")
-        for diagnosis in fixable:
-            talk.output.say(f"{diagnosis.code}: {diagnosis.summary}")
+        for summary in map(str, self._under_side_stack) if is_laid else (f"{d.code}: {d.summary}" for d in fixable):
+            talk.output.say(summary)
         self.aside_because = self.aside_because or placement.before_planning(talk.environment)
         try:
             self._try_plans(machine, fixable, others, today)
@@ -138,7 +140,14 @@ class Dialogue:
         proposer = Proposer(talk.environment, machine, self.torch_index, aside=bool(self.aside_because))
         earlier_steps = list(talk.document["steps"])
         for proposal in itertools.islice(proposer.proposals(fixable), _MOST_PLANS):
+            if today.side_stack != NONE and aside.is_laid_already(proposal):
+                self.is_final = True
+                talk.document["diagnoses"] = [fault.diagnosis for fault in self._under_side_stack]
+                self._show_remaining(fault.text for fault in self._under_side_stack)
+                raise FixError("The side stack already holds the best plan. Nothing has been changed.")
             if proposal.is_empty:
+                # While torch runs, a start is not to be slowed by asking the same indexes again.
+                self.is_final = proposer.has_heard_every_index and machine.usable_gpus == machine.gpus
                 for diagnosis in (*fixable, *others):  # as text, its fix does not offer this command
                     talk.output.say(render(replace(diagnosis, fix=str(diagnosis.fix))))
                 raise FixError(" ".join([*proposal.why_not_offered, "Nothing has been changed."]))
@@ -210,7 +219,7 @@ class Dialogue:
         talk.output.say(f"{'The change is kept.' if check.unmet else 'Fixed.'} {ending}")
         talk.note_change()
         if check.unmet:
-            raise FixError("\n  ".join(["Nothing that worked has stopped, but this is not cured:", *check.unmet]))
+            raise FixError("\n  ".join(["This is not cured:", *check.unmet]))
 
     def _show_remaining(self, messages: Iterable[str]) -> None:
         if shown := list(messages):

@@ -11,6 +11,7 @@ import traceback
 import _gpuguard_hook
 
 MARK = "gpuguard-answer:"
+TORCHS_FEATURES = ("eager", "sdpa", "torch.compile")
 
 
 def _answer(value: object) -> None:
@@ -50,7 +51,7 @@ def survey(*also: str) -> None:
         device = "cuda" if machine.gpus and not machine.torch.other_gpu else "cpu"
         for feature, prediction in predict_outcomes(machine, findings, policy.settings).items():
             integration, doctor = ROWS[feature]
-            package = "torch" if feature in ("eager", "sdpa", "torch.compile") else canonicalize_name(feature)
+            package = "torch" if feature in TORCHS_FEATURES else canonicalize_name(feature)
             for probe in doctor.probes if prediction.outcome != "absent" else ():
                 trials[f"{integration.package}.probes:{probe}:{device}"] = [package, feature]
         for name, dependent in torch_dependents(also).items():

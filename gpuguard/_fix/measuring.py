@@ -11,11 +11,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from gpuguard._diagnosis.checks.findings import EVERY_FEATURE
 from gpuguard._side_stack.process import CHOICE, NONE
 from gpuguard._startup.inheritance import python_calling
 
 from .commands import Command, Runner
-from .measure_child import MARK
+from .measure_child import MARK, TORCHS_FEATURES
 from .output import FixError, Output
 
 _SECONDS = 900
@@ -35,7 +36,10 @@ class Fault:
 
     @property
     def package(self) -> str:
-        return str(self.diagnosis["evidence"].get("package", "")).lower().replace("_", "-")
+        """The one at fault, unless that is torch. A fault that stops only xformers, say, is xformers'."""
+        feature, *others = self.outcomes or [""]
+        alone = "" if others or feature in (*TORCHS_FEATURES, EVERY_FEATURE) else feature
+        return str(self.diagnosis["evidence"].get("package", alone)).lower().replace("_", "-")
 
     def __str__(self) -> str:
         return f"{self.diagnosis['code']}: {self.diagnosis['summary']}"

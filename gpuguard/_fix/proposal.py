@@ -92,6 +92,10 @@ class Proposer:
             self._sources = Sources(installer, self.torch_index)
         return self._sources
 
+    @property
+    def has_heard_every_index(self) -> bool:
+        return not self._index_troubles()
+
     def proposals(self, diagnoses: Sequence[Diagnosis]) -> Iterator[Proposal]:
         """The best first. Where there is none, one empty proposal says why."""
         request = joint_request(diagnoses) or Request(self.machine.constraints)

@@ -18,6 +18,12 @@ SCHEMA = 1
 _NAME = "record.json"
 _UNDOING = "undoing.json"  # its name while an undo is under way: a rename works on a full disk
 _HEARTBEAT_NS = 500_000_000  # an installer may have outlived the last touch by this much
+_SHAPES: dict[str, tuple[type, type]] = {
+    **dict.fromkeys(("before", "after", "rewritten"), (dict, str)),
+    **dict.fromkeys(("scope", "strays"), (list, str)),
+    "time": (str, str),
+    "files": (dict, int),
+}
 
 
 @dataclass
@@ -133,6 +139,12 @@ def latest(records: Path) -> Record | None:
         document = json.loads(file.read_bytes())
         if (schema := document.pop("schema")) != SCHEMA:
             raise FixError(f"{file} has schema {schema}, and this gpuguard reads {SCHEMA}. Upgrade gpuguard.")
+        for name, (kind, item) in _SHAPES.items():  # without its `files`, an undo would delete and not restore
+            items = document[name].values() if kind is dict else document[name]
+            if not (isinstance(document[name], kind) and all(isinstance(each, item) for each in items)):
+                raise ValueError(name)
+        if document["state"] not in ("started", "done"):
+            raise ValueError("state")
         edits = {path: Edit(**edit) for path, edit in document.pop("edits").items()}
         return Record(file.parent, edits=edits, **document)
     except (ValueError, KeyError, TypeError, AttributeError) as error:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import compileall
 import contextlib
+import csv
 import os
 import shutil
 import sys
 import sysconfig
 from collections.abc import Iterator
+from importlib.metadata import Distribution, distributions
 from pathlib import Path
 from typing import Any
 
@@ -44,13 +46,26 @@ def exists() -> bool:
 
 
 def whole_stacks() -> Iterator[dict[str, Any]]:
-    """Those of any environment whose packages this Python can load."""
+    """Those of any environment whose packages this Python can load. A damaged file must not be shared."""
     for record in Path(stored.store()).glob(f"*/{stored.RECORD}"):
         with contextlib.suppress(OSError, ValueError, KeyError):
             stack = stored.read(str(record))
             is_alike = (stack["python"], stack["platform"]) == (sys.implementation.cache_tag, sysconfig.get_platform())
-            if is_alike and stored.is_whole(stack):
+            if is_alike and is_intact(stack):
                 yield stack
+
+
+def is_intact(stack: dict[str, Any]) -> bool:
+    """By the sizes that the wheels list. Of a file that several of them have, it holds any one's."""
+    sizes: dict[Path, set[int]] = {}
+    for file in (file for each in distributions(path=[stack["folder"]]) for file in _listed_files(each)):
+        sizes.setdefault(Path(stack["folder"], file[0]), set()).add(int(file[2]))
+    return stored.is_whole(stack) and all(file.is_file() and file.stat().st_size in sizes[file] for file in sizes)
+
+
+def _listed_files(package: Distribution) -> Iterator[list[str]]:
+    rows = csv.reader((package.read_text("RECORD") or "").splitlines())
+    return (row for row in rows if row[2:] and row[2] and not row[0].startswith(("../", "bin/")))
 
 
 def new_folder(home: Path) -> Path:
@@ -69,7 +84,7 @@ def sweep(home: Path) -> list[Path]:
         named = ""
     (home / "trial.json").unlink(missing_ok=True)
     shutil.rmtree(home / "tmp", ignore_errors=True)
-    for folder in (unnamed := [each for each in home.glob("[0-9]*") if str(each) != named]):
+    for folder in (unnamed := [each for each in home.glob("*") if each.name.isdecimal() and str(each) != named]):
         if not users_of(set(files_under(folder.resolve()))):
             shutil.rmtree(folder, ignore_errors=True)
     return [folder for folder in unnamed if folder.exists()]

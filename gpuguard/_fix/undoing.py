@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
@@ -31,6 +32,8 @@ def undo_in_place(talk: Conversation, record: Record, *, is_asked_for: bool) -> 
     for package in _changed_since(record, packages, scope):
         problem = f"{package.name} has changed since the fix, to {package.version}, and an undo would lose that build."
         raise FixError(f"{problem} Uninstall it and undo again, or delete {record.folder} to keep things as they are.")
+    if not record.is_cut_off and not all(os.path.lexists(record.saved(number)) for number in record.files.values()):
+        raise FixError(f"Saved files have gone from {record.folder}, so that fix cannot be undone. Delete the folder.")
     talk.show("To restore the environment:", steps.steps_of_undo(record, packages, scope))
     talk.warn(_later_packages_broken(record, packages, scope))
     if talk.agrees("Restore it?"):

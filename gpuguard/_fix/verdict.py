@@ -59,7 +59,8 @@ class Check:
                 raise CheckFailed(f"The doctor still finds {fault}")
             is_absorbed = bool(fault.outcomes) and all(outcome in _ABSORBED for outcome in fault.outcomes.values())
             is_accepted = fault.package in self.proposal.losses or (is_named and is_absorbed)
-            if fault.is_error and fault.is_fixable and not is_accepted and self._is_our_concern(fault, after):
+            is_due = fault.is_error or (installs & set(fault.installs) and not is_named)  # a warning, if it was the aim
+            if is_due and fault.is_fixable and not is_accepted and self._is_our_concern(fault, after):
                 self.unmet.append(str(fault))
 
     def _is_our_concern(self, fault: Fault, after: Measurement) -> bool:
@@ -78,7 +79,7 @@ class Check:
         names = " and ".join(sorted({trial.package for trial in lost}))
         again = meter.attempt(f"Checking once more without {names}", others, {t.key.partition(".")[0] for t in lost})
         if rescued := [trial.name for trial in again.values() if not trial.error]:
-            self.notes.append(f"Until {names} is rebuilt or uninstalled, this fails unguarded: {', '.join(rescued)}")
+            self.unmet.append(f"Until {names} is rebuilt or uninstalled, this fails unguarded: {', '.join(rescued)}")
         return again
 
     def _require_signs_of_cure(self, trials: dict[str, Trial]) -> None:
@@ -103,7 +104,7 @@ class Check:
         is_whole_package = not trial.feature and "." not in trial.key
         is_needed = trial.package in self.proposal.installs and (is_whole_package or trial.feature == "eager")
         if trial.package in self.proposal.losses and trial.package != "torch":
-            self.notes.append(f"{trial} (as the plan said)")
+            (self.unmet if is_needed else self.notes).append(f"{trial} (the plan named {trial.package} as a loss)")
         elif self._worked(trial):
             raise CheckFailed(f"What worked before has stopped: {trial}")
         elif is_needed and (trial.package == "torch" or trial.package not in self._named):

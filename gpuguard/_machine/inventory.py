@@ -13,6 +13,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from gpuguard import _side_stack
+
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
@@ -100,4 +102,5 @@ def distributions_in(site: str | Path) -> dict[str, Distribution]:
 def installed_distributions() -> dict[str, Distribution]:
     """Of several with one name, the one that an import finds."""
     sites = reversed([entry or "." for entry in sys.path if isinstance(entry, str)])
-    return {name: each for site in sites for name, each in distributions_in(site).items()}
+    hidden = _side_stack.hidden()
+    return {name: each for site in sites for name, each in distributions_in(site).items() if name not in hidden}

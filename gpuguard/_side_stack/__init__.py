@@ -25,6 +25,12 @@ def in_use() -> str:
     return str(overlay.describe()) if overlay else ""
 
 
+def hidden() -> list[str]:
+    """The environment's distributions that the side stack of this process takes away."""
+    overlay = sys.modules.get(f"{PACKAGE}.overlay")
+    return list(overlay.hidden()) if overlay else []
+
+
 def withdraw() -> None:
     """From here on, this process and its children see the environment's own packages."""
     os.environ[CHOICE] = NONE

@@ -10,7 +10,7 @@ import sys
 from importlib.machinery import ModuleSpec, PathFinder
 
 from . import stored
-from .process import CHOICE, FIX, program
+from .process import CHOICE, FIX, HELD, NONE, UNDECIDED, is_worker, program
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,14 +30,18 @@ class _Overlay:
         self.stack: Stack | None = None
         self.is_settling = self.is_stopped = False
         self._settled_for: object = None
+        # Without the variable, a worker's job began before the environment had a side stack.
+        self.held = os.environ.get(HELD, NONE) if is_worker() else UNDECIDED
 
     def find_spec(self, name: str, path: "Sequence[str] | None" = None, target: object = None) -> ModuleSpec | None:
         if name in _DECISIVE:
             self.settle()
+        if name == "torch":
+            os.environ[HELD] = self.stack["folder"] if self.stack else NONE
         if self.stack is None or name not in self.stack["modules"]:
             return None
-        spec = PathFinder.find_spec(name, [self.stack["folder"]])
-        if spec and spec.origin and name != "nvidia":
+        spec = PathFinder.find_spec(name, [*sys.path[: _position(self.stack)], self.stack["folder"]])
+        if spec is None or (spec.origin and name != "nvidia"):
             return spec
         # Several wheels share this folder. CUDA 12's make `nvidia` a regular package, which would hide all others.
         folders = (os.path.join(root, name) for root in dict.fromkeys([self.stack["folder"], *sys.path]))
@@ -81,13 +85,14 @@ class _Overlay:
             self.is_settling = False
 
     def _state(self, is_start: bool) -> object:
-        """An installer changes the time of the folder that it writes to."""
-        folders = (*site.getsitepackages([sys.prefix]), *(self.stack["places"] if self.stack else ()))
+        """An installer, and a fix, change the time of the folder that they write to."""
+        known = (*self.stack["places"], os.path.dirname(self.stack["folder"])) if self.stack else ()
+        folders = (*site.getsitepackages([sys.prefix]), *known)
         return is_start, {folder: os.stat(folder).st_mtime_ns for folder in folders if os.path.isdir(folder)}
 
     def _settle(self, is_start: bool) -> None:
         # Launchers try out any Python with -c, and most such code never imports torch.
-        if FIX in os.environ and not (is_start and program()[0] == "-c"):
+        if FIX in os.environ and self.held == UNDECIDED and not (is_start and program()[0] == "-c"):
             from . import fixing
 
             fixing.fix_if_needed(is_start=is_start)
@@ -96,6 +101,9 @@ class _Overlay:
             self.lay(None)
             return
         stack = stored.read(record)
+        if self.held not in (UNDECIDED, stack["folder"]):  # the parent's own path reaches a worker
+            self.lay(None)
+            return
         reason = stored.why_stale(stack) or _torch_ahead(stack) or ("" if is_start else stored.why_needless(stack))
         self.lay(None if reason else stack)
         _say(reason, is_start)
@@ -105,10 +113,14 @@ class _Overlay:
             return
         if self.stack:
             sys.path[:] = [entry for entry in sys.path if entry != self.stack["folder"]]
+            for name in (name for name in self.stack["absent"] if sys.modules.get(name) is None):
+                sys.modules.pop(name, None)
         self.stack = stack
         if stack:
             if stack["folder"] not in sys.path:
                 sys.path.insert(_position(stack), stack["folder"])
+            for name in stack["absent"]:
+                sys.modules.setdefault(name, None)  # type: ignore[arg-type]
             site.addsitedir(stack["folder"])  # for its packages' own start-up files
 
 
@@ -150,6 +162,7 @@ def start() -> None:
     if _overlay not in sys.meta_path:
         position = sys.meta_path.index(PathFinder) if PathFinder in sys.meta_path else 0
         sys.meta_path.insert(position, _overlay)
+        os.environ[HELD] = _overlay.held
         _overlay.settle(is_start=True)
 
 
@@ -161,3 +174,7 @@ def stop() -> None:
 def describe() -> str:
     _overlay.settle()
     return f"{stored.summary(_overlay.stack)} in {_overlay.stack['folder']}" if _overlay.stack else ""
+
+
+def hidden() -> list[str]:
+    return list(_overlay.stack["hidden"]) if _overlay.stack else []

@@ -8,6 +8,8 @@ STORE = "_GPUGUARD_SIDE_STACKS"  # under `gpuguard run`, the folder that holds t
 CHOICE = "_GPUGUARD_SIDE_STACK"  # under `gpuguard fix`, the record that is on trial, or NONE
 NONE = "none"
 FIX = "_GPUGUARD_FIX"  # under `gpuguard run --fix`, the lines of a `fixing.Order`
+HELD = "_GPUGUARD_SIDE_STACK_HELD"  # for a job's workers: the folder that its torch came from, NONE or UNDECIDED
+UNDECIDED = "undecided"
 POINTER = "home.txt"  # in an environment's copy of this package: the folder of its record
 
 _INSTALLERS = ("pip", "uv", "conda", "mamba", "poetry", "pdm", "pipenv", "ensurepip", "venv", "virtualenv")
@@ -21,6 +23,14 @@ def program() -> tuple[str, str]:
     kind = sys.argv[0] if sys.argv[0] in ("-m", "-c") else ""
     word = words[-len(sys.argv)] if len(words) > len(sys.argv) else ""
     return kind, word.partition(kind[1])[2] if kind and word.startswith("-") else word
+
+
+def is_worker() -> bool:
+    """Of multiprocessing, joblib or Inductor. It trades pickles with its parent, and so needs the same torch."""
+    kind, word = program()
+    if kind:
+        return word.startswith(("from multiprocessing.", "joblib.externals.loky.", "loky."))
+    return os.path.basename(os.path.dirname(word)) == "compile_worker"
 
 
 def is_installer() -> bool:

@@ -15,6 +15,11 @@ if TYPE_CHECKING:
 
 SCHEMA = 1
 RECORD = "record.json"
+_FIELDS = {  # those that are read
+    str: ("prefix", "python", "platform", "folder", "machine"),
+    list: ("modules", "hidden", "absent", "places", "watched", "beneath"),
+    dict: ("requests", "packages"),
+}
 _PRIME = 2**64 - 59
 
 
@@ -44,7 +49,11 @@ def attached_home() -> str | None:
     for folder in site.getsitepackages([sys.prefix]):
         if os.path.isfile(pointer := os.path.join(folder, PACKAGE, POINTER)):
             with open(pointer, "rb") as file:
-                return os.fsdecode(file.read())
+                named = os.fsdecode(file.read()).strip("\ufeff \t\r\n")
+            # An undo empties this folder, so a damaged file must not name just any.
+            name = os.path.basename(named)
+            is_home = os.path.isabs(named) and len(name) == 16 and not name.strip("0123456789abcdef")
+            return named if is_home else home_in_store()
     return None
 
 
@@ -60,11 +69,13 @@ def read(path: str) -> "Stack":
         stack: Stack = json.load(file)
     if (schema := isinstance(stack, dict) and stack.get("schema")) != SCHEMA:
         raise ValueError(f"its record has schema {schema}, and this gpuguard reads {SCHEMA}")
-    try:
-        stack["folder"] = os.path.join(os.path.dirname(path), stack["folder"])
-        stack["places"] = [os.path.normpath(os.path.join(sys.prefix, place)) for place in stack["places"]]
-    except (KeyError, TypeError) as error:
-        raise ValueError(f"its record is damaged ({error})") from error
+    for kind, name in ((kind, name) for kind, names in _FIELDS.items() for name in names):
+        if not (isinstance(stack.get(name), kind) and all(isinstance(each, str) for each in stack[name])):
+            raise ValueError(f"its record is damaged, at {name}")
+    if not (stack["folder"].isdecimal() and stack["requests"].keys() <= stack["packages"].keys()):
+        raise ValueError("its record is damaged")
+    stack["folder"] = os.path.join(os.path.dirname(path), stack["folder"])
+    stack["places"] = [os.path.normpath(os.path.join(sys.prefix, place)) for place in stack["places"]]
     return stack
 
 
@@ -99,7 +110,7 @@ def why_needless(stack: "Stack") -> str:
     """Empty unless the cards or the driver have changed so that the environment's own torch runs on them."""
     from . import cards
 
-    if (needs := stack["own_torch_needs"]) and cards.identity() != stack["machine"]:
+    if (needs := stack.get("own_torch_needs")) and cards.identity() != stack["machine"]:
         archs, cuda = cards.read()
         if archs and set(archs) <= set(needs["archs"]) and cuda >= needs["cuda"]:
             return "the environment's own torch fits this machine"
@@ -107,7 +118,8 @@ def why_needless(stack: "Stack") -> str:
 
 
 def summary(stack: "Stack") -> str:
-    return ", ".join(f"{name} {stack['packages'][name]}" for name in stack["requests"])
+    added = (f"{name} {stack['packages'][name]}" for name in stack["requests"])
+    return ", ".join([*added, *(f"no {name}" for name in stack["hidden"])])
 
 
 def why_unused() -> str:

@@ -30,6 +30,18 @@ print(flush=True)
 input()
 __import__("torch.only_in_" + re.sub("[.+]", "_", torch.__version__))
 """
+WITH_WORKERS = """
+import multiprocessing, sys
+def version():
+    import torch
+    return torch.__version__
+if __name__ == "__main__":
+    print(version(), flush=True)
+    input()
+    for method in {"spawn", "forkserver"} & set(multiprocessing.get_all_start_methods()):
+        with multiprocessing.get_context(method).Pool(1) as pool:
+            assert pool.apply(version) == version()
+"""
 UNGUARDED = {"GPUGUARD_MODE": "off"}  # the stand-in for torch has nothing to patch
 
 
@@ -161,6 +173,80 @@ def test_a_running_job_keeps_its_torch_through_a_fix_and_an_undo(sandbox):
     assert seen(box) == OLD
     box.fix("--yes")
     assert "in use by python (process PID), which an undo would break" in during_a_job("--undo", status=1)
+
+
+def test_the_workers_of_a_running_job_get_its_torch_and_not_a_later_side_stacks(sandbox):
+    box = filled(sandbox())
+    (script := box.folder / "job.py").write_text(WITH_WORKERS)
+    for version, fix in ((OLD, lambda: box.fix("--aside", "--yes")), (NEW, lambda: None)):
+        with box.start(box.python, script, options={"stdin": subprocess.PIPE}) as job:
+            assert job.stdout.readline().strip() == version
+            fix()
+            errors = job.communicate("\n")[1]
+        assert (job.returncode, errors) == (0, "")
+
+
+@linux_only
+def test_what_the_user_puts_first_or_upgrades_is_not_overruled(sandbox):
+    box = sandbox()
+    for folder, version in ((box.old, "1.0"), (box.index, "1.5"), (box.old, "2.0")):
+        write_wheel(folder, "sympy", version, {"sympy.py": f"print({version})"})
+    box.install("sympy==1.0", *wheels.stack(box.old, OLD))
+    wheels.stack(box.index, NEW, requires=["sympy>=1.5"])
+    box.fix("--aside", "--yes")
+    (box.folder / "sympy.py").write_text("print('mine')")
+    assert box.succeed(box.python, "-c", "import sympy").strip() == "1.5"
+    assert box.succeed(box.python, "-c", "import sympy", PYTHONPATH=box.folder).strip() == "mine"
+    box.install("sympy==2.0")
+    done = box.call(box.python, "-c", "import torch, sympy")
+    assert (done.stdout.strip(), "own sympy changed under it" in done.stderr) == ("2.0", True)
+
+
+@linux_only
+def test_a_package_that_the_plan_removes_is_hidden(sandbox):
+    box = sandbox(RTX_4090)
+    torchao = write_wheel(box.old, "torchao", "0.18.0", {"torchao/__init__.py": "1 / 0"})
+    box.install(*wheels.stack(box.old, "2.8.0+cu128"), torchao, write_wheel(box.old, "a", "1", {}, ["torchao>=0.18"]))
+    assert "uninstall torchao" in box.fix("--aside", "--yes")
+    found = "util.find_spec('torchao'), 'torchao' in [each.name for each in metadata.distributions()]"
+    code = f"from importlib import metadata, util; print({found})"
+    assert box.succeed(box.python, "-c", code).split() == ["None", "False"]
+    assert box.versions()["torchao"] == "0.18.0"
+
+
+@linux_only
+def test_damage_to_a_side_stack_stops_no_python_and_spreads_nowhere(sandbox):
+    box = filled(sandbox())
+    box.fix("--aside", "--yes")
+    (folder,) = stacks(box)
+    record = folder.with_name("record.json")
+    whole = json.loads(record.read_bytes())
+    for damage in ({"modules": None}, {"folder": ".."}, {"packages": []}, {"absent": [1]}):
+        record.write_text(json.dumps(whole | damage))
+        done = box.call(box.python, "-c", SEEN)
+        assert (done.stdout.strip(), "its record is damaged" in done.stderr) == (OLD, True)
+    record.write_text(json.dumps(whole))
+
+    (folder / "torch/lib/libc10.so").unlink()
+    (folder / "torch/lib/libc10.so").write_bytes(wheels.LIBRARY[:9])
+    assert "Sharing" not in box.fix("--yes")
+    assert (stacks(box)[0] / "torch/lib/libc10.so").read_bytes() == wheels.LIBRARY
+
+    (photos := box.folder / "2024").mkdir()
+    (box.site / "_gpuguard_side_stack/home.txt").write_text(str(box.folder))
+    box.fix("--undo", "--yes")
+    assert (photos.exists(), stacks(box)) == (True, [])
+
+
+@linux_only
+@pytest.mark.thorough
+def test_a_fault_that_no_plan_cures_does_not_make_the_same_side_stack_again(sandbox, pip):
+    box = filled(sandbox(pip=pip))
+    box.install(wheels.companion(box.old, "xformers", OLD, is_plain=True))  # the index has no other
+    assert "Warning: No xformers is found" in box.fix("--aside", "--yes")
+    made = stacks(box)
+    assert "already holds the best plan" in box.fix("--yes", status=1)
+    assert (stacks(box), seen(box)) == (made, NEW)
 
 
 @linux_only
@@ -321,6 +407,15 @@ def test_run_fix_lets_the_job_go_on_after_a_failed_download_and_is_silent_on_a_h
 
 
 @linux_only
+def test_run_fix_asks_no_index_twice_about_a_fault_beside_a_torch_that_runs(sandbox):
+    tool = sandbox(RTX_4090)
+    tool.install(*wheels.stack(tool.old, NEW))
+    tool.install("--no-deps", wheels.companion(tool.old, "torchvision", OLD))
+    assert "Nothing has been changed" in launch(tool, tool.python, "-c", SEEN)[1]
+    assert launch(tool, tool.python, "-c", SEEN) == ([NEW], "")
+
+
+@linux_only
 def test_cuda_12s_nvidia_package_does_not_hide_cuda_13s(sandbox):
     box = sandbox()
     box.install(*wheels.stack(box.old, OLD), write_wheel(box.old, "nvidia-dali", "1", {"nvidia/dali/__init__.py": ""}))
@@ -341,3 +436,47 @@ def test_an_embedded_python_goes_aside_while_a_program_has_its_libraries_loaded(
         assert "in use by a program that has loaded" in box.fix("--yes")
         running.communicate("\n")
     assert (seen(box, "-s"), box.versions()["torch"]) == (NEW, OLD)
+
+
+@pytest.mark.skipif(not WINDOWS, reason="needs Windows")
+def test_run_fix_reaches_the_embedded_python_beside_a_batch_file(sandbox, tmp_path_factory, pip):
+    tool, app = sandbox(), Installation(tmp_path_factory.mktemp("f"), pip=pip, env={"UV": None})
+    app.index = tool.index
+    filled(app)
+    (app.site / "tests.pth").write_text((app.site / "tests.pth").read_text().partition("\n")[2])
+    (app.home.parent / "main.py").write_text(SEEN)
+    (script := app.home.parent / "start.bat").write_text('@"%~dp0.venv\\python.exe" -s "%~dp0main.py"\n')
+    assert (launch(tool, script)[0], app.versions()["torch"]) == ([NEW], OLD)
+    assert launch(tool, script) == ([NEW], "")
+
+
+class CondaEnvironment(Sandbox):
+    def make_python(self):
+        python = "python={}.{}".format(*sys.version_info)
+        options = ("--no-rc", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge")
+        subprocess.run(["micromamba", "create", *options, "--prefix", self.home, python, "pip"], check=True)
+
+
+@linux_only
+@pytest.mark.thorough
+@pytest.mark.skipif(not shutil.which("micromamba"), reason="needs micromamba")
+def test_it_lies_over_condas_torch_which_conda_goes_on_managing(tmp_path):
+    """Python and pip are conda-forge's. The channel of the small torch has no build for the card."""
+    box, channel = CondaEnvironment(tmp_path), tmp_path / "channel"
+    builds = [wheels.conda_pytorch(box, build, "cpu") for build in ("2.7.1+cpu", "2.8.0+cpu")]
+    wheels.write_conda_channel(channel, builds)
+    box.env = {"MAMBA_ROOT_PREFIX": tmp_path / "mamba", "MAMBA_NO_RC": "true", "CONDA_CHANNELS": channel.as_uri()}
+    box.env |= {"MAMBA_EXE": shutil.which("micromamba"), "HOME": tmp_path}
+    install = ("micromamba", "install", "--yes", "--no-deps", "--prefix", box.home)
+    box.succeed(*install, "pytorch=2.7.1")
+    before = box.snapshot()
+    wheels.stack(box.index, NEW)
+    assert "stay untouched, since conda's channels have no fitting build" in box.fix("--yes")
+    assert box.snapshot().items() >= before.items()
+    assert box.succeed("micromamba", "run", "--prefix", box.home, "python", "-c", SEEN).strip() == NEW
+    assert "Version: 2.7.1\n" in box.succeed(box.home / "bin" / "pip", "show", "torch")
+    box.succeed(*install, "pytorch=2.8.0")
+    done = box.call(box.python, "-c", SEEN)
+    assert (done.stdout.strip(), "own torch changed under it" in done.stderr) == ("2.8.0", True)
+    box.fix("--undo", "--yes")
+    assert (list(box.site.glob("*gpuguard*")), stacks(box)) == ([], [])

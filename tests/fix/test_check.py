@@ -38,6 +38,20 @@ def test_a_loss_that_the_plan_did_not_name_is_taken_back_and_the_next_plan_is_tr
     assert ("Fixed." in output, box.snapshot()) == (False, before)
 
 
+def test_a_package_that_falls_with_a_named_loss_is_not_passed_off_as_fixed(sandbox):
+    box = sandbox()
+    follower = "try: import named\nexcept ModuleNotFoundError: pass"
+    box.install(
+        *wheels.stack(box.old, OLD),
+        engine(box, "named", requires="torch==2.6.0", fails_on=(NEW,)),
+        write_wheel(box.old, "follower", "1", {"follower.py": follower}, ["torch>=2"]),
+    )
+    wheels.stack(box.index, NEW)
+    output = box.fix("--yes", status=1)
+    assert "Until named is rebuilt or uninstalled, this fails unguarded: import follower" in output
+    assert ("Fixed." in output, box.versions()["torch"]) == (False, NEW)
+
+
 @pytest.mark.parametrize(
     ("probe", "ending"), [("compiled_step", "raise AssertionError('wrong values')"), ("triton_dot", "os._exit(0)")]
 )

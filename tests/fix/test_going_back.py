@@ -173,6 +173,21 @@ def test_an_undo_passes_over_bytecode_that_it_may_not_touch_and_can_be_cut_off_a
     assert (box.snapshot(), kept(box)) == (before, set())
 
 
+def test_an_undo_that_could_not_restore_deletes_nothing(box):
+    wheels.stack(box.index, NEW)
+    box.fix("--yes")
+    (record,), fixed = box.records(), box.snapshot()
+    whole = json.loads(record.read_bytes())
+    for damaged in ({k: v for k, v in whole.items() if k != "files"}, whole | {"scope": "torch"}, whole | {"state": 1}):
+        record.write_text(json.dumps(damaged))
+        with pytest.raises(FixError, match="is damaged"):
+            latest(record.parents[1])
+    record.write_text(json.dumps(whole))
+    shutil.rmtree(record.with_name("saved"))  # as a user does who wants the room
+    assert "Saved files have gone" in box.fix("--undo", "--yes", status=1)
+    assert box.snapshot() == fixed
+
+
 def test_in_a_container_saving_counts_as_a_copy(box, monkeypatch):
     environment = Environment(box.home, (box.site,))
     write(box.site / "torch" / "large", "x" * 2_000_000)

@@ -1,5 +1,6 @@
 """uv projects, conda, Windows' embedded Python, and the Pythons that are left alone."""
 
+import functools
 import shutil
 import sys
 from pathlib import Path
@@ -158,15 +159,7 @@ def test_a_python_that_the_user_may_not_write_to_is_left_alone(monkeypatch):
 @pytest.mark.skipif(not shutil.which("micromamba"), reason="needs micromamba")
 def test_conda_replaces_what_conda_installed(tmp_path):
     box, python = Installation(tmp_path), "py{}{}".format(*sys.version_info)
-    site = box.site.relative_to(box.home)
-
-    def pytorch(build, variant, **fields):
-        version, files = build.partition("+")[0], wheels.torch_files(build)
-        files["torch/version.py"] = files["torch/version.py"].replace(build, version)
-        info = {"METADATA": f"Name: torch\nVersion: {version}\n", "INSTALLER": "conda", "RECORD": ""}
-        files |= {f"torch-{version}.dist-info/{name}": text for name, text in info.items()}
-        return "pytorch", version, f"{variant}_{python}_0", {f"{site}/{path}": c for path, c in files.items()}, fields
-
+    pytorch = functools.partial(wheels.conda_pytorch, box)
     channel = box.folder / "channel"
     packages = [
         pytorch("2.8.0+cpu", "cpu"),

@@ -98,6 +98,16 @@ def write_index(folder):
         page.write_text("".join(f'<a href="../{name.replace("+", "%2B")}">{name}</a>' for name in own))
 
 
+def conda_pytorch(box, build, variant, **fields):
+    """For `write_conda_channel`. Conda's torch has no local version."""
+    version, files = build.partition("+")[0], torch_files(build)
+    files["torch/version.py"] = files["torch/version.py"].replace(build, version)
+    info = {"METADATA": f"Metadata-Version: 2.1\nName: torch\nVersion: {version}\n", "INSTALLER": "conda", "RECORD": ""}
+    files |= {f"torch-{version}.dist-info/{name}": text for name, text in info.items()}
+    files = {f"{box.site.relative_to(box.home)}/{path}": content for path, content in files.items()}
+    return "pytorch", version, "{}_py{}{}_0".format(variant, *sys.version_info), files, fields
+
+
 def write_conda_channel(folder, packages):
     """Each package is a name, a version, a build string, its files and more fields of its index.json."""
     listed = {}
@@ -111,7 +121,7 @@ def write_conda_channel(folder, packages):
         with tarfile.open(path, "w:bz2") as archive:
             for member, content in {**files, **{f"info/{key}": text for key, text in info.items()}}.items():
                 data, entry = content.encode() if isinstance(content, str) else content, tarfile.TarInfo(member)
-                entry.size = len(data)
+                entry.size, entry.mtime = len(data), 10 * len(listed)  # or an earlier build's bytecode would serve
                 archive.addfile(entry, io.BytesIO(data))
         sha256 = hashlib.sha256(path.read_bytes()).hexdigest()
         listed[path.name] = {**index, "subdir": "linux-64", "sha256": sha256, "size": path.stat().st_size}
