@@ -1,6 +1,6 @@
 """What the guard costs, as ratios within one run. With no card, run it on the simulator:
 
-python tests/simgpu/simgpu --gpu rtx4090 -- python benchmarks/overhead.py
+python tests/simgpu/simgpu --gpu rtx4090 --no-kernels -- python benchmarks/overhead.py
 """
 
 import os

@@ -100,5 +100,5 @@ def our_frames(function):
 
 
 def compiled(function, fullgraph=True, **options):
-    """Through Dynamo and AOTAutograd. The simulator computes nothing for Inductor's own kernels."""
+    """Through Dynamo and AOTAutograd."""
     return torch.compile(function, backend="aot_eager", fullgraph=fullgraph, **options)

@@ -306,7 +306,7 @@ def backward_that_redraws_random_numbers_is_refused():
 
 
 def train_on(device):
-    """Inductor's kernels compute nothing on the simulator, so the caller says whether the values must match."""
+    """Whether the values are those of the same model on the CPU, never compiled."""
     reference = Net(dropout=0)
     got = train(torch.compile(copy.deepcopy(reference).to(device)), device=device)
     return all(torch.allclose(a.cpu(), b, atol=1e-5) for a, b in zip(got[:-1], train(reference), strict=False))

@@ -1,4 +1,4 @@
-"""What reaches the driver in place of Inductor's static launcher. The simulator does not read a kernel's arguments."""
+"""What reaches the driver in place of Inductor's static launcher."""
 
 import ctypes
 import struct

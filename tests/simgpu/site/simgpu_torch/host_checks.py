@@ -1,6 +1,6 @@
 """A dry run of an op's real CUDA kernel, so that its host code refuses what it would refuse on a card.
 
-The simulator's launches compute nothing, and in a dry run its copies write nothing either. So the run leaves the
+In a dry run the simulator's launches compute nothing, and its copies write nothing. So the run leaves the
 arguments as they were, and ends early where it needs a value from the card, or a library that cannot start here.
 """
 
