@@ -32,10 +32,9 @@ _WHEELS_ONLY = ("--only-binary", ":all:")
 # `-m pip` would run a pip.py in the working directory.
 _PIP = "import sys; sys.path[:] = filter(None, sys.path); import runpy; runpy.run_module('pip', None, '__main__', True)"
 _FIRST_RAW_PROGRESS, _FIRST_JSON_INDEX = Release(24, 1), Release(25, 1)
-# Each of these would send the wheels to another folder. pip ignores an empty variable, but not an empty option.
-_ELSEWHERE = {"target": "--target=", "prefix": "--prefix=", "root": f"--root={Path(sys.prefix).anchor}"}
+_ELSEWHERE = ("target", "prefix", "root")  # each of these settings would send the wheels to another folder
 _PIP_FAILURE = re.compile(r"(?m)Could not fetch URL \S+: (.*?)(?: - skipping)?\s*$")
-_UV_STATUS = re.compile(r"\((\d{3}) [A-Z][A-Za-z ]+\)")  # (404 Not Found)
+_UV_STATUS = re.compile(r"(?:\(|returned a )(\d{3}) [A-Z][a-z]+")  # (404 Not Found), returned a 403 Forbidden
 _SHORT_WAIT = "20"  # seconds, for PyTorch's index, which a firewall may drop in silence
 
 
@@ -111,8 +110,15 @@ class Pip(Installer):
                         found.append((requirement, file))
         return found
 
+    def _as_variables(self) -> dict[str, str]:
+        """An install's settings, with pip's files turned off: no option takes back a `prefix` that a file sets, and
+        `pip index` would not read a mirror from the section [install]. pip ignores an empty variable."""
+        settings = self._settings | dict.fromkeys(_ELSEWHERE, "") | {"config-file": os.devnull}
+        return {f"PIP_{key.upper().replace('-', '_')}": value for key, value in settings.items()}
+
     def command(self, action: str, *arguments: str) -> Command:
-        variables = {"PIP_QUIET": "0", "PIP_NO_INPUT": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+        variables = self._as_variables() if self._settings and action != "uninstall" else {}
+        variables |= {"PIP_QUIET": "0", "PIP_NO_INPUT": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
         variables |= {"PIP_ROOT_USER_ACTION": "ignore", "PIP_USER": str(int(self.is_user_site)), "PIP_UPGRADE": "0"}
         variables |= {"PIP_REQUIRE_VIRTUALENV": "0"} if "--target" in arguments or action == "index" else {}
         if self._settings.get("keyring-provider", "auto") == "auto":  # without input, "auto" means none
@@ -158,9 +164,8 @@ class Pip(Installer):
 
     def install(self, requirements: Sequence[str], *options: str) -> Command:
         progress = ("--progress-bar", "raw") if self._release >= _FIRST_RAW_PROGRESS else ()
-        here = (option for setting, option in _ELSEWHERE.items() if setting in self._settings)
         quiet = ("--no-warn-script-location", "--no-warn-conflicts")
-        return super().install(requirements, *quiet, *progress, *here, *options)
+        return super().install(requirements, *quiet, *progress, *options)
 
     def uninstall(self, names: Sequence[str]) -> Command:
         return self.command("uninstall", "--yes", *names)

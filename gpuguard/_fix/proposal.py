@@ -135,12 +135,13 @@ class Proposer:
         own = self.project.names if self.project else ()  # their pins are about to be edited
         now = replace(request.now, pins=tuple(pin for pin in request.now.pins if pin.owner not in own))
         builds = list(self.conda.builds(now)) if self.conda else None
+        is_for_companions = not request.needs_torch and request.faulty <= set(STACK[1:])
         for archs in dict.fromkeys((tuple(sorted({*now.archs, *self._working_cards()})), tuple(sorted({*now.archs})))):
             planner = Planner(replace(request, now=replace(now, archs=archs)), self._is_available, builds)
             plan = None
             for plan in planner.plans():
-                # The index that did not answer may have all that it takes to keep a torch that runs.
-                if request.needs_torch or plan.build is None or not (self._sources and self._sources.unreachable):
+                # The index that did not answer may have the companion that lets a torch that runs stay.
+                if not (plan.build and is_for_companions and self._sources and self._sources.unanswered):
                     yield plan, planner
             if plan:
                 return

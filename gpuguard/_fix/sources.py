@@ -48,8 +48,8 @@ class Download:
 class Sources:
     installer: Installer
     torch_index: str | None
-    unreachable: dict[str, str] = field(default_factory=dict)  # the indexes that did not answer, and what was said
-    _forbidden: str = ""  # what PyTorch's index said, if it refused a page
+    _unreachable: dict[str, str] = field(default_factory=dict)  # the indexes that did not answer, and what was said
+    _forbidding: dict[str, str] = field(default_factory=dict)  # those that refused a page
     _answers: dict[tuple[str, str | None], bool] = field(default_factory=dict)
 
     def find_wheel(self, wheel: Wheel) -> Download | None:
@@ -99,25 +99,32 @@ class Sources:
                 yield Source(variant, url, url)
 
     def _has(self, requirement: str, links: str | None) -> bool:
-        place = "PyTorch's index" if links else "The configured index"
-        if (requirement, links) not in self._answers and place not in self.unreachable:
+        place = _place(links)
+        if (requirement, links) not in self._answers and place not in self._unreachable:
             name = Requirement(requirement).name
             try:  # uv answers for one version at a time, so first ask whether there is any
                 is_listed = requirement == name or self._has(name, links)
                 self._answers[requirement, links] = is_listed and self.installer.has(requirement, links)
+            except Forbidden as error:  # an object store's answer for a page that it lacks
+                self._answers[requirement, links], self._forbidding[place] = False, str(error)
             except Unreachable as error:
-                if links and isinstance(error, Forbidden):  # an object store's answer for a page that it lacks
-                    self._answers[requirement, links], self._forbidden = False, str(error)
-                else:
-                    self.unreachable[place] = str(error)
+                self._unreachable[place] = str(error)
         return self._answers.get((requirement, links), False)
+
+    @property
+    def unanswered(self) -> dict[str, str]:
+        """The indexes that failed or refused every page, and what was said."""
+        serving = {_place(links) for (_, links), has in self._answers.items() if has}
+        return {place: why for place, why in self._forbidding.items() if place not in serving} | self._unreachable
 
     def troubles(self) -> list[str]:
         """What may have kept a better wheel out of the plan."""
-        texts = [f"{place} did not answer: {why.rstrip('.')}." for place, why in self.unreachable.items()]
-        if self._forbidden and not any(links and has for (_, links), has in self._answers.items()):
-            texts.append(f"PyTorch's index refused every page that was asked for: {self._forbidden.rstrip('.')}.")
+        texts = [f"{place} did not answer: {why.rstrip('.')}." for place, why in self.unanswered.items()]
         return texts + self.installer.ruled_out()
+
+
+def _place(links: str | None) -> str:
+    return "PyTorch's index" if links else "The configured index"
 
 
 def local_folder(url: str) -> Path:

@@ -66,11 +66,11 @@ def test_a_torch_that_cannot_load_gets_the_wheel_that_it_pins(box, library, spoi
 
 
 def test_an_xformers_for_another_cuda_is_not_said_to_work(box):
-    linked(box, "xformers/_C.so", links=[build(box.folder / "libcudart.so.13")])
-    facts = {"version": {"torch": "2.6.0+cu130"}, "env": {"TORCH_CUDA_ARCH_LIST": "8.0"}}
+    linked(box, "xformers/_C.so", links=[build(box.folder / "libcudart.so.10")])
+    facts = {"version": {"torch": "2.6.0+cu102"}, "env": {"TORCH_CUDA_ARCH_LIST": "8.0"}}
     install(box.site, "xformers", "0.0.29.post3", {"xformers/cpp_lib.json": json.dumps(facts)}, ["torch==2.6.0"])
     (message,) = errors(box)
-    assert "_C.so needs libcudart.so.13" in message
+    assert "_C.so needs libcudart.so.10" in message
     assert "--force-reinstall xformers==0.0.29.post3" in message
 
 

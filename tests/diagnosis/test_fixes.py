@@ -14,6 +14,7 @@ from gpuguard._core.fixes import (
     Install,
     Manual,
     Note,
+    Run,
     SetVariable,
     Uninstall,
     alternatives,
@@ -101,6 +102,14 @@ def test_no_fix_in_the_catalogue_is_empty_or_vague():
         for install in (step for way in alternatives(fix.steps) for step in way if isinstance(step, Install)):
             for requirement in map(Requirement, install.requirements):
                 assert requirement.specifier or requirement.name in UNVERSIONED, f"{code}: {requirement}"
+
+
+def test_no_command_holds_a_placeholder_or_moves_a_cuda_wheel_that_torch_may_pin():
+    for code, fix in every_fix():
+        for step in (step for way in alternatives(fix.steps) for step in way if isinstance(step, Install | Run)):
+            assert not any(re.fullmatch(r"[A-Z]{3,}(==.*)?|<.*>", word) for word in step.arguments), code
+            for word in step.arguments:
+                assert re.fullmatch(r"(?!nvidia-).*|.*nvcc.*|[\w-]+==\d+\.\*", word), f"{code}: {word}"
 
 
 COMFY = "/srv/ComfyUI/execution.py:execute"

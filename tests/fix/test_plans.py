@@ -1,9 +1,16 @@
 """What `gpuguard fix` chooses, and where it takes it from."""
 
+import re
+
 import pytest
 
+from gpuguard._compat.builds import published
+from gpuguard._fix.conflicts import colliding_wheels, pinning_files
+from gpuguard._fix.environment import Package
+from gpuguard._fix.output import CannotChange
+from tests.companions.sites import write
 from tests.fix import wheels
-from tests.fix.support import P40, RTX_4090, linux_only, serving
+from tests.fix.support import P40, RTX_4090, UV, linux_only, serving
 from tests.fix.wheels import TRITON, write_index, write_wheel
 
 
@@ -110,6 +117,7 @@ def test_a_damaged_triton_is_installed_again(sandbox):
     box.install(*wheels.stack(box.old, "2.8.0+cu128"))
     wheels.stack(box.index, "2.8.0+cu128")
     (box.site / "triton/_C/libtriton.so").unlink()
+    assert "in the place of" not in box.fix("--dry-run")
     assert list(installs(box.fix("--yes", "--json"))) == [TRITON]
     assert (box.site / "triton/_C/libtriton.so").exists()
 
@@ -160,3 +168,73 @@ def test_an_index_that_does_not_answer_is_named_and_the_other_is_used(sandbox):
     assert installs(plan) == {"torch": "2.8.0"}
     assert plan["warnings"][0].startswith("PyTorch's index did not answer")
     assert "s3cret" not in str(plan)
+
+
+@linux_only
+def test_a_torch_that_runs_stays_while_an_index_that_might_save_it_does_not_answer(sandbox):
+    box = sandbox(RTX_4090)
+    box.install(*wheels.stack(box.old, "2.13.0+cu130", is_plain=True))
+    box.install("--no-deps", wheels.companion(box.old, "xformers", "2.6.0+cu124", is_plain=True))
+    wheels.stack(box.index, "2.8.0+cu128", "xformers", is_plain=True)
+    with serving(box.folder, "ada:other") as server:
+        output = box.fix("--yes", "--torch-index", f"http://{server.address}", status=1)
+    assert "PyTorch's index did not answer" in output
+    assert box.versions()["torch"] == "2.13.0"
+    plan = box.fix("--dry-run")
+    assert "torch goes back from 2.13.0+cu130 to 2.8.0+cu128." in plan
+    assert re.search(r"Passed over:\n(  .*\n)*  torch 2\.\d+\.\d\+cu.*: No index offers it", plan), plan
+
+
+@linux_only
+def test_pip_installs_here_whatever_its_settings_say_and_another_frameworks_libraries_stay(sandbox, pip):
+    box = sandbox(pip=pip)
+    theirs = {"nvidia-cudnn-cu11": "cudnn/lib/libcudnn.so.8", "nvidia-nvjpeg-cu11": "nvjpeg/lib/libnvjpeg.so.11"}
+    theirs |= {"nvidia-nvjpeg-cu12": "nvjpeg/lib/libnvjpeg.so.12"}
+    for name, library in theirs.items():
+        write_wheel(box.old, name, "1.0", {f"nvidia/{library}": name})
+    box.install(*wheels.stack(box.old, "2.6.0+cu124"), write_wheel(box.old, "ocr", "1.0", {}, list(theirs)))
+    (box.site / "._triton-3.2.0.dist-info").touch()  # as macOS leaves them on a shared disk
+    wheels.stack(box.index, "2.7.1+cu128")
+    elsewhere = box.folder / "elsewhere"
+    write(box.folder, {"pip.conf": f"[install]\nindex-url = {box.index.as_uri()}\nprefix = {elsewhere}\n"})
+    box.fix("--yes", PIP_TARGET=elsewhere, PIP_CONFIG_FILE=box.folder / "pip.conf", PIP_INDEX_URL=None)
+    assert (box.versions()["torch"], elsewhere.exists()) == ("2.7.1+cu128", False)
+    assert {name: (box.site / "nvidia" / path).read_text() for name, path in theirs.items()} == {n: n for n in theirs}
+
+
+@linux_only
+def test_a_uv_project_for_older_pythons_too_can_still_be_locked(sandbox):
+    box = sandbox()
+    for build, python in (("2.6.0+cu124", "3.9"), ("2.9.1+cu128", "3.10")):
+        files, requires = wheels.torch_files(build), [f"triton=={wheels.release_of(build).triton}"]
+        wheels.triton(box.index, wheels.release_of(build).triton)
+        write_wheel(box.index, "torch", build.partition("+")[0], files, requires, python=f">={python}")
+    write_index(box.index)
+    text = '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.9"\ndependencies = ["torch==2.6.0"]\n'
+    (box.home.parent / "pyproject.toml").write_text(text)
+    box.succeed(UV, "sync")
+    box.fix("--yes")
+    box.succeed(UV, "sync", "--locked")
+    assert box.versions()["torch"] == "2.9.1"
+
+
+def test_a_wheel_whose_library_the_new_torch_overwrites_goes_or_its_user_is_named(tmp_path):
+    def package(name, library="", requires=""):
+        folder = write(tmp_path, {f"{name}/RECORD": f"{library},,", f"{name}/METADATA": f"Requires-Dist: {requires}"})
+        return Package(name, "1", folder / name / "RECORD", "pip")
+
+    cudnn, cublas = package("nvidia-cudnn-cu11", "libcudnn.so.9"), package("nvidia-cublas-cu11", "libcublas.so.11")
+    build = next(each for each in published("linux") if str(each) == "2.8.0+cu128")
+    assert colliding_wheels(build, [cudnn, cublas]) == (["nvidia-cudnn-cu11", "nvidia-cudnn-cu12"], {})
+    removals, losses = colliding_wheels(build, [cudnn, cublas, package("ocr", requires=cudnn.name)])
+    assert (removals, list(losses)) == (["nvidia-cudnn-cu12"], ["ocr"])
+
+
+def test_a_list_that_pins_the_old_torch_is_named_and_one_with_hashes_is_not_defied(tmp_path, monkeypatch):
+    monkeypatch.chdir(write(tmp_path, {"requirements.txt": "torchvision==0.21.0\ntorch>=2.6  # any\n"}))
+    assert list(pinning_files("2.8.0+cu128", tmp_path / ".venv")) == []
+    write(tmp_path, {"requirements.txt": "torch==2.6.0\n"})
+    assert "takes this fix back" in next(pinning_files("2.8.0+cu128", tmp_path / ".venv"))
+    write(tmp_path, {"requirements.txt": "torch==2.6.0 \\\n    --hash=sha256:00\n"})
+    with pytest.raises(CannotChange, match="by its hash"):
+        list(pinning_files("2.8.0+cu128", tmp_path / ".venv"))

@@ -16,12 +16,13 @@ TRITON = "triton-windows" if WINDOWS else "triton"
 LIBRARY = b"\x7fELF".ljust(64, b"\0")  # a header that promises nothing more
 
 
-def write_wheel(folder, name, version, files, requires=(), scripts=()):
+def write_wheel(folder, name, version, files, requires=(), scripts=(), python=">=3"):
     stem = f"{name.replace('-', '_')}-{version}"
     headers = [
         "Metadata-Version: 2.1",
         f"Name: {name}",
         f"Version: {version}",
+        f"Requires-Python: {python}",
         *(f"Requires-Dist: {r}" for r in requires),
     ]
     files = {

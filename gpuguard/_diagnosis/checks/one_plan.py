@@ -44,7 +44,7 @@ def _requests(steps: Steps) -> Iterator[Request]:
 
 def unplanned_installs(diagnoses: Iterable[Diagnosis]) -> Iterator[tuple[str, str, Install]]:
     """The name, the requirement and the step of each install that a check chose itself, such as a missing library."""
-    found = {}
+    found: dict[str, tuple[str, Install]] = {}
     for diagnosis in diagnoses:
         own = list(_unplanned(steps_of(diagnosis.fix)))
         for step in package_changes(diagnosis.fix):

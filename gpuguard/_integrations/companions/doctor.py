@@ -89,7 +89,8 @@ def check_cuda_libraries(machine: MachineInfo) -> Iterator[Finding]:
 
 def _supply_ctranslate2(absent: Sequence[str], torchs_cudnn: int | None, machine: MachineInfo) -> list[Step]:
     """There is one cuDNN wheel, and torch chooses its release. So the engine is brought to that."""
-    names, steps = " ".join(absent), []
+    names = " ".join(absent)
+    steps: list[Step] = []
     has_cudnn_8 = torchs_cudnn == 8 and machine.has_usable_gpu  # any torch that replaces this one brings 9
     if re.search(r"cudnn\w*(_|\.so\.)8\b", names) and not has_cudnn_8:
         steps = [Install(("ctranslate2>=4.5.0,<5",), no_deps=True)]
