@@ -68,7 +68,7 @@ def _gpu_memory(device: torch.device) -> int:
     return memory
 
 
-def _chunk_limits(query: Tensor) -> tuple[int, int]:
+def chunk_limits(query: Tensor) -> tuple[int, int]:
     """The most scores, and the most rows under a band. Dropout needs the same chunks in both passes."""
     if not backends.is_on_gpu(query):
         return SCORES_PER_CHUNK, MAX_BANDED_ROWS
@@ -79,7 +79,7 @@ def _regions(query: Tensor, key: Tensor, band: Band) -> Iterator[Region]:
     whole = band.over(query.shape[-2], key.shape[-2]).trimmed()
     if not whole.columns:
         return
-    max_scores, max_banded_rows = _chunk_limits(query)
+    max_scores, max_banded_rows = chunk_limits(query)
     width = min(len(whole.columns), whole.highest - whole.lowest + max_banded_rows)
     height = max(FEWEST_ROWS, max_scores // max(1, math.prod(query.shape[:-2]) * width))
     if whole.hides_earlier or whole.hides_later:

@@ -45,6 +45,7 @@ class Settings:
         self.provided: frozenset[Site] = frozenset()
         # Off, the executor runs each op as it is written: slowly, but with no reasoning that could be mistaken.
         self.rewrites = True
+        self.uncompiled_runs = 0  # the models and retries for which gpuguard has taken torch.compile away
         self.has_scopes = False
         self.scopes_force = False  # has any scope forced a site yet? Until then, hot paths need not look for one
 

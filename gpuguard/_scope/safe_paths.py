@@ -49,6 +49,8 @@ def _compiled_code_bypassed() -> Iterator[None]:
     with _lock:
         if not _stance_users and hasattr(dynamo, "set_stance"):
             _stance.enter_context(sys.modules["torch.compiler"].set_stance("force_eager"))
+            _count_uncompiled_runs(1)
+            _stance.callback(_count_uncompiled_runs, -1)
         _stance_users += 1
     try:
         yield
@@ -57,3 +59,7 @@ def _compiled_code_bypassed() -> Iterator[None]:
             _stance_users -= 1
             if not _stance_users:
                 _stance.close()
+
+
+def _count_uncompiled_runs(change: int) -> None:
+    policy.settings.uncompiled_runs += change

@@ -8,6 +8,7 @@ INTEGRATION = Integration(
     (
         PatchPoint("torch", "guard:patch_forward"),
         PatchPoint("torch._inductor.compile_fx", "guard:patch_backward"),
+        PatchPoint("torch.nn.attention.flex_attention", "uncompiled:patch_flex_attention"),
         PatchPoint("torch._dynamo", "triton_imports:hide_if_broken", "before"),
         PatchPoint("torch._inductor.async_compile", "inductor_kernels:patch_compiler", site="triton"),
         PatchPoint("torch._inductor.codecache", "inductor_kernels:patch_cache_key", site="triton"),

@@ -2,49 +2,21 @@
 
 from __future__ import annotations
 
-import copy
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import fx
 
-from . import cuda_graphs, eager_overrides, eager_regions, eager_state
+from gpuguard._core.ladder import CannotApply
 
-_SEEDED_BY_INDUCTOR = ("inductor_rand", "inductor_seed", "inductor_lookup_seed")
-
-
-class Snapshot:
-    """A graph as it was before Inductor began to change it. Parameters and modules are shared, not copied."""
-
-    def __init__(self, module: fx.GraphModule) -> None:
-        self.graph = copy.deepcopy(module.graph)
-        self.meta = dict(module.meta)
-        self.attributes: dict[str, Any] = {}
-        for node in self.graph.nodes:
-            if node.op in ("get_attr", "call_module") and node.target not in self.attributes:
-                value = operator.attrgetter(node.target)(module)
-                self.attributes[node.target] = Snapshot(value) if isinstance(value, fx.GraphModule) else value
-
-    def restore(self, adjust: Callable[[fx.Node], None]) -> fx.GraphModule:
-        for node in self.graph.nodes:
-            adjust(node)
-        attributes = {
-            name: value.restore(adjust) if isinstance(value, Snapshot) else value
-            for name, value in self.attributes.items()
-        }
-        module = fx.GraphModule(attributes, self.graph)
-        module.meta.update(self.meta)
-        return module
-
-    def uses(self, names: Sequence[str]) -> bool:
-        if any(name in str(node.target) for node in self.graph.nodes if node.op == "call_function" for name in names):
-            return True
-        return any(value.uses(names) for value in self.attributes.values() if isinstance(value, Snapshot))
+from . import cuda_graphs, eager_operators, eager_overrides, eager_regions, eager_state
+from .snapshot import Snapshot as Snapshot
 
 
 def eager_forward(snapshot: Snapshot, inputs: Sequence[Any]) -> Callable[..., Any]:
+    """This and `eager_backward` raise CannotApply where eager kernels would give something else."""
+    eager_operators.check(snapshot)
     module = snapshot.restore(_make_eager)
     return eager_overrides.without_overrides(eager_state.restoring_state(module.forward, module), inputs)
 
@@ -54,10 +26,7 @@ def _make_eager(node: fx.Node) -> None:
     eager_state.track_inference_mode(node)
 
 
-def why_backward_differs(snapshot: Snapshot, example_inputs: Sequence[Any]) -> str | None:
-    """Why eager kernels could not continue from what Inductor's forward pass has saved."""
-    if snapshot.uses(_SEEDED_BY_INDUCTOR):
-        return "it draws the forward pass's random numbers again, which only Inductor's kernels can"
+def _check_strides(snapshot: Snapshot, example_inputs: Sequence[Any]) -> None:
     traced = (node.meta.get("val") for node in snapshot.graph.nodes if node.op == "placeholder")
     is_restrided = any(
         str(before.stride()) != str(now.stride())  # as text, since comparing symbolic sizes would add guards
@@ -65,13 +34,14 @@ def why_backward_differs(snapshot: Snapshot, example_inputs: Sequence[Any]) -> s
         if isinstance(before, torch.Tensor) and isinstance(now, torch.Tensor)
     )
     if is_restrided and snapshot.uses(["as_strided"]):
-        return "it addresses memory by strides, and Inductor has changed the layout of what it saved"
-    return None
+        raise CannotApply("it addresses memory by strides, and Inductor has changed the layout of what it saved")
 
 
-def eager_backward(snapshot: Snapshot, forward_device: Any) -> Callable[..., Any]:
+def eager_backward(snapshot: Snapshot, inputs: Sequence[Any], forward_device: Any) -> Callable[..., Any]:
     """`forward_device` is Inductor's note of where a CUDA graph holds the forward pass."""
-    graph = snapshot.restore(_tolerate_strides).forward
+    eager_operators.check(snapshot)
+    _check_strides(snapshot, inputs)
+    graph = snapshot.restore(_make_backward_eager).forward
 
     def run(*args: Any) -> Any:
         cuda_graphs.mark_running_backward(forward_device)
@@ -81,6 +51,7 @@ def eager_backward(snapshot: Snapshot, forward_device: Any) -> Callable[..., Any
     return run
 
 
-def _tolerate_strides(node: fx.Node) -> None:
+def _make_backward_eager(node: fx.Node) -> None:
+    eager_regions.make_eager(node)
     if node.target in (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default):
-        node.target = torch.ops.aten.reshape.default
+        node.target = torch.ops.aten.reshape.default  # what the forward pass saved has Inductor's strides

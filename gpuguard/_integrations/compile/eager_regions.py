@@ -10,6 +10,7 @@ from torch import Tensor, fx
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils.checkpoint import checkpoint
 
+from .eager_operators import ATTENTION
 from .eager_state import calls_in, restoring_state
 
 _RUNNER = "_gpuguard_checkpointed"
@@ -23,6 +24,10 @@ def make_eager(node: fx.Node) -> None:
     if name in ("tag_activation_checkpoint", "wrap_activation_checkpoint"):
         written = tuple(index for index, value in enumerate(node.args[1:]) if _is_ever_written(value))
         node.target, node.args = _checkpoint, (written, *node.args)
+    elif name in ATTENTION:
+        from . import eager_flex
+
+        node.target = getattr(eager_flex, name)
     elif name in _INLINED:
         node.target = _INLINED[name]
 

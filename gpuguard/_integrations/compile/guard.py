@@ -17,7 +17,7 @@ from typing import Any
 from gpuguard._core import policy, tracing
 from gpuguard._core.containment import contained
 from gpuguard._core.errors import detached
-from gpuguard._core.ladder import Fault, Step, forced_fault
+from gpuguard._core.ladder import CannotApply, Fault, Step, forced_fault
 from gpuguard._core.parameters import Parameter
 from gpuguard._core.patches import Patches
 from gpuguard._core.policy import Scope
@@ -85,6 +85,7 @@ def _guard_entry(compile: Callable[..., Any]) -> Callable[..., Any]:
 def _uncompiled(model: Any, decorator: Callable[..., Any]) -> Any:
     if model is None:
         return decorator
+    policy.settings.uncompiled_runs += 1
     # This still gives torch's own wrapper, and so the `_orig_mod.` keys that a checkpoint may have.
     dynamo = sys.modules.get("torch._dynamo")
     return dynamo.disable(model) if dynamo and isinstance(model, sys.modules["torch"].nn.Module) else model
@@ -157,7 +158,11 @@ class _ForwardGraph:
         with contained("compile", "making a graph eager"):
             from . import eager_graph
 
-            return _stand_in(eager_graph.eager_forward(self._snapshot, self._inputs), fault, self.region, error)
+            try:
+                graph = eager_graph.eager_forward(self._snapshot, self._inputs)
+            except CannotApply as reason:
+                return _refused(fault, f"this graph cannot run eagerly: {reason}", self.region, error)
+            return _stand_in(graph, fault, self.region, error)
         return None
 
 
@@ -182,10 +187,11 @@ def _guard_backward(compile_graph: Callable[..., Any], region: _Region) -> Calla
                     raise
                 fault = Fault(diagnosis, "compile", f"the backward pass of {region.name}")
                 with contained("compile", "making a backward graph eager"):
-                    if why_no_fallback := eager_graph.why_backward_differs(snapshot, inputs):
-                        fault.give_up(error, f"this backward pass cannot run eagerly: {why_no_fallback}")
+                    try:
+                        eager = eager_graph.eager_backward(snapshot, inputs, kwargs.get("boxed_forward_device_index"))
+                    except CannotApply as reason:
+                        fault.give_up(error, f"this backward pass cannot run eagerly: {reason}")
                     else:
-                        eager = eager_graph.eager_backward(snapshot, kwargs.get("boxed_forward_device_index"))
                         return _boxed(_stand_in(eager, fault, region, error))
                 raise
 
@@ -223,6 +229,24 @@ def _stand_in(
             return graph(*args)
 
     return run
+
+
+def _refused(fault: Fault, why: str, region: _Region, error: Exception | None) -> Callable[..., Any] | None:
+    """None lets Inductor's error stand, or where it has not been tried, has it compile the graph."""
+    if error is None:
+        if fault.is_forced:
+            fault.warn(f"compiled all the same: {why}")
+        return None
+    if policy.allows("fallback"):
+        fault.give_up(error, why)
+        return None
+    cause = detached(error)
+
+    def refuse(*args: Any) -> Any:
+        with policy.entered(region.scope):
+            raise fault.refusal(why, cause)
+
+    return refuse
 
 
 def _boxed(function: Callable[..., Any]) -> Callable[..., Any]:
