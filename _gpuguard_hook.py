@@ -57,6 +57,12 @@ def install() -> None:
         _import_gpuguard()
 
 
+def install_under_run() -> None:
+    """The entry point in gpuguard_run.start, which Python 3.15 takes in the place of gpuguard_run.pth."""
+    if RUN in os.environ:
+        install()
+
+
 def command() -> int:
     """The console script. gpuguard must know that it is a command before it reads its settings."""
     global is_command
@@ -64,6 +70,11 @@ def command() -> int:
     from gpuguard._cli import main
 
     return main()
+
+
+def pyinstaller_hooks() -> list[str]:
+    """PyInstaller's entry point. It is here so that a build does not turn the guard on."""
+    return [os.path.join(os.path.dirname(__file__), "_gpuguard_pyinstaller")]
 
 
 def start_side_stack() -> None:

@@ -36,7 +36,7 @@ LANES = {
         ],
     ),
     "2.1": ("3.10", ["torch==2.1.2", "xformers==0.0.23.post1", "numpy<2", "setuptools<70"]),
-    "2.6": ("3.12", ["torch==2.6.0", "xformers==0.0.29.post3", "numpy", "setuptools"]),
+    "2.6": ("3.12", ["torch==2.6.0", "xformers==0.0.29.post3", "numpy", "setuptools", "transformers==5.27.1"]),
     "2.16": (NEWEST_PYTHON, ["torch==2.16.0", "xformers==0.0.36", "numpy"]),
 }
 
@@ -63,7 +63,7 @@ def quick(session: nox.Session) -> None:
 @nox.session
 def lint(session: nox.Session) -> None:
     """ruff on all code, and strict mypy on the source."""
-    session.install("--editable", ".", "ruff", "mypy", "torch==2.16.0", "numpy")
+    session.install("--group", "tables", "--editable", ".", "ruff", "mypy", "torch==2.16.0", "numpy")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
@@ -78,6 +78,15 @@ def thorough(session: nox.Session) -> None:
     """The main lane's long tests, which would make the first check of a change too slow."""
     session.install("--group", "test", "--editable", ".", *LANES[MAIN_LANE][1])
     run_tests(session, "thorough")
+
+
+@nox.session(python="3.13", reuse_venv=False)
+def newest(session: nox.Session) -> None:
+    """The tests that depend on the stack, on today's releases. It is in no other command, since upstream can fail it."""
+    session.install("--group", "test", "--editable", ".", "--upgrade", "torch", "numpy", "transformers", "diffusers")
+    # Asked for together, a companion that pins an older torch would hold torch back.
+    session.install("--no-deps", "--upgrade", "triton", "xformers")
+    run_tests(session, "stack")
 
 
 @nox.session(python="3.12", tags=["matrix"])

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import os
 import sys
 import threading
@@ -31,7 +32,7 @@ _TRACEBACKS = Integration(
 )
 _ALL = (*INTEGRATIONS, _TRACEBACKS)
 # Patches on the standard library serve these others, and wait for them too.
-LIBRARIES = {point.target.partition(".")[0] for each in _ALL for point in each.patch_points} - sys.stdlib_module_names
+LIBRARIES = {point.library for each in _ALL for point in each.patch_points} - sys.stdlib_module_names
 
 is_command = process_kind.is_command()
 setting_errors: list[str] = []  # misspelt settings, where the import itself must not raise
@@ -141,7 +142,24 @@ def _apply_patches() -> None:
     while _early_hooks:
         _early_hooks.pop()()
     patching.register(*_ALL)
+    for library in () if _is_patching else LIBRARIES:
+        imports.after_import(library, functools.partial(_log_moved_targets, library))
     _is_patching = True
+
+
+def _log_moved_targets(library: str, _: object) -> None:
+    import logging
+
+    from gpuguard._core.containment import contained
+    from gpuguard._core.journal import logger
+
+    if logger.isEnabledFor(logging.DEBUG):
+        from gpuguard._integrations.drift import moved_targets
+
+        with contained("patching", f"looking for moved modules in {library}"):
+            for integration in _ALL:
+                for text in moved_targets(integration, library):
+                    logger.debug("[gpuguard] skipped %s: its target has moved, for %s", integration.site, text)
 
 
 class _EarlyExceptHook:

@@ -21,7 +21,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        session: [lint, quick, torch-2.1, torch-2.6, torch-2.8, torch-2.16, wine]
+        session: [lint, quick, torch-2.1, torch-2.6, torch-2.8, torch-2.16, thorough, wine]
     steps:
       - uses: actions/checkout@v5
         with:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib
 from typing import Any, Literal, NamedTuple
 
+When = Literal["after", "before", "failure"]
+
 
 class PatchPoint(NamedTuple):
     """A function to call around the import of `target`. Its last argument is a `Patches`, for all that it changes.
@@ -15,8 +17,14 @@ class PatchPoint(NamedTuple):
 
     target: str
     function: str
-    when: Literal["after", "before", "failure"] = "after"
+    when: When = "after"
     site: str | None = None  # where another site's setting governs it
+    # The releases of the library that are known to have `target`, or expected to. None: any of them may lack it.
+    releases: str | None = ""
+
+    @property
+    def library(self) -> str:
+        return self.target.partition(".")[0]
 
 
 class Integration(NamedTuple):

@@ -26,22 +26,28 @@ class Patches:
 
     def __init__(self) -> None:
         self._undo: list[Callable[[], object]] = []
-        self._names: list[str] = []
+        self.names: list[str] = []
 
     def __bool__(self) -> bool:
         return bool(self._undo)
 
     def __str__(self) -> str:
-        return ", ".join(self._names) or ("installed its hooks" if self else "nothing to patch here")
+        return ", ".join(self.names) or ("installed its hooks" if self else "nothing to patch here")
 
     def wrap(self, owner: Any, name: str, make: Callable[[Any], Any]) -> None:
         """Replace an attribute that must exist with `make(original)`."""
         self.set(owner, name, make(inspect.getattr_static(owner, name)))
 
     def set(self, owner: Any, name: str, replacement: Any) -> None:
+        """Replace an attribute that must exist: under a name that has moved, nobody would read the replacement."""
+        inspect.getattr_static(owner, name)
+        self.add(owner, name, replacement)
+
+    def add(self, owner: Any, name: str, replacement: Any) -> None:
+        """Set an attribute that may be new."""
         original = vars(owner).get(name, _ABSENT)
         setattr(owner, name, replacement)
-        self._names.append(f"{getattr(owner, '__name__', type(owner).__name__)}.{name}")
+        self.names.append(f"{getattr(owner, '__name__', type(owner).__name__)}.{name}")
 
         def restore() -> None:
             if vars(owner).get(name) is not replacement:
@@ -57,7 +63,7 @@ class Patches:
         """Put a module into `sys.modules`. None hides the one of that name."""
         modules: dict[str, Any] = sys.modules
         previous, modules[name] = modules.get(name), module
-        self._names.append(f"module {name}")
+        self.names.append(f"module {name}")
 
         def restore() -> None:
             if modules.get(name, _ABSENT) is module:

@@ -11,10 +11,12 @@ from gpuguard._core.containment import contained, log_own_bug
 from gpuguard._core.integration import Integration
 from gpuguard._core.record import Severity
 from gpuguard._core.state import delaying_forks
+from gpuguard._diagnosis.catalogue import describe
 from gpuguard._diagnosis.checks.findings import OUTCOMES, Doctor, Feature, Finding, Outcome
 from gpuguard._diagnosis.checks.machine_info import MachineInfo, read_machine
 from gpuguard._diagnosis.checks.one_plan import under_one_plan
 from gpuguard._integrations import INTEGRATIONS
+from gpuguard._integrations.drift import moved_targets
 
 _REMEDIES: dict[Outcome, policy.Remedy] = {"repaired": "repair", "falls back": "fallback"}
 _CRASHED = "A check of the doctor's crashed."
@@ -58,6 +60,12 @@ def find_faults(machine: MachineInfo) -> list[Finding]:
                         findings.append(finding)
             except Exception as error:
                 findings.append(Finding(log_own_bug(error, "doctor", check.__name__), {feature: "unknown"}))
+    with contained("doctor", "looking for moved modules"):
+        findings += [
+            Finding(describe("patch-target-moved", site=integration.site, found=text))
+            for integration in INTEGRATIONS
+            for text in moved_targets(integration)
+        ]
     findings.sort(key=lambda finding: get_args(Severity).index(finding.diagnosis.severity))
     with contained("doctor", "planning the fixes"):
         diagnoses = under_one_plan([finding.diagnosis for finding in findings], machine.shell)

@@ -10,13 +10,16 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from gpuguard._core.record import Diagnosis
 from gpuguard._diagnosis.api import diagnose
+from gpuguard._diagnosis.catalogue import describe
 from gpuguard._diagnosis.checks.findings import OUTCOMES, Feature, Outcome
+from gpuguard._integrations import drift
 from gpuguard._machine import programs
 from gpuguard._startup.inheritance import python_calling
 
@@ -38,7 +41,14 @@ class ProbeResult:
 @dataclass(frozen=True)
 class _Run:
     finished: programs.Finished
-    events: list[tuple[Outcome, Diagnosis]]
+    reported: list[dict[str, Any]]  # the events of its report
+
+    @property
+    def events(self) -> list[tuple[Outcome, Diagnosis]]:
+        """The faults that the guard absorbed."""
+        fields = Diagnosis.__dataclass_fields__
+        remedied = (event for event in self.reported if event["action"] in _ACTIONS)
+        return [(_ACTIONS[each["action"]], Diagnosis(**{key: each[key] for key in fields})) for each in remedied]
 
     @property
     def last_words(self) -> str:
@@ -64,12 +74,23 @@ def run_probes(features: Sequence[Feature], device: str, timeout: float) -> list
     return results
 
 
+def try_patches(features: Sequence[Feature], timeout: float) -> Iterator[Diagnosis]:
+    """Only importing a library shows that a name inside one of its modules has moved."""
+    sites = " ".join(ROWS[feature].integration.site for feature in features)
+    for event in _run(drift.__name__, "import_targets", sites, timeout, "fallback").reported:
+        if event["code"] == "guard-error":
+            found = f"{', '.join(event['where'])}: {event['evidence']['error']}"
+            yield describe("patch-target-moved", site=event["site"], found=found)
+
+
 def _probe(name: str, device: str, timeout: float) -> ProbeResult:
     """First as the machine is; if that fails, once more under the guard."""
-    feature, bare = PROBES[name], _run(name, device, timeout, "off")
+    feature = PROBES[name]
+    module = f"{ROWS[feature].integration.package}.probes"
+    bare = _run(module, name, device, timeout, "off")
     if bare.finished.status == 0:
         return ProbeResult(name, feature, "works", f"right values on {device}")
-    guarded = None if bare.finished.timed_out else _run(name, device, timeout, "fallback")
+    guarded = None if bare.finished.timed_out else _run(module, name, device, timeout, "fallback")
     if guarded and guarded.finished.status == 0 and guarded.events:
         outcome, diagnosis = max(guarded.events, key=lambda event: OUTCOMES.index(event[0]))
         detail = f"right values under the guard; without it: {bare.last_words}"
@@ -86,7 +107,7 @@ def _unexplained(name: str, run: _Run) -> Diagnosis:
     return Diagnosis("probe-failed", "error", f"The probe {name} failed.", {"output": run.last_words}, fix)
 
 
-def _run(name: str, device: str, timeout: float, mode: str) -> _Run:
+def _run(module: str, function: str, argument: str, timeout: float, mode: str) -> _Run:
     with tempfile.TemporaryDirectory(prefix="gg", ignore_cleanup_errors=True) as scratch:
         report, log = Path(scratch, "report.json"), Path(scratch, "log")
         env = {name: value for name, value in os.environ.items() if not name.startswith(("GPUGUARD_", "_GPUGUARD_REP"))}
@@ -97,14 +118,10 @@ def _run(name: str, device: str, timeout: float, mode: str) -> _Run:
             "TORCHINDUCTOR_CACHE_DIR": os.path.join(scratch, "i"),
             "TORCHINDUCTOR_COMPILE_THREADS": "1",
         }
-        module = f"{ROWS[PROBES[name]].integration.package}.probes"
         path = json.dumps([os.path.abspath(entry) for entry in sys.path])
-        command = python_calling("job", f"{__package__}.probe_child:main", path, module, name, device)
+        command = python_calling("job", f"{__package__}.probe_child:main", path, module, function, argument)
         finished = run_child(command, env, log, timeout)
-        events = json.loads(report.read_text())["events"] if report.exists() else []
-    fields = Diagnosis.__dataclass_fields__
-    remedied = (event for event in events if event["action"] in _ACTIONS)
-    return _Run(finished, [(_ACTIONS[e["action"]], Diagnosis(**{key: e[key] for key in fields})) for e in remedied])
+        return _Run(finished, json.loads(report.read_text())["events"] if report.exists() else [])
 
 
 def run_child(command: Sequence[str], env: dict[str, str], log: Path, timeout: float) -> programs.Finished:

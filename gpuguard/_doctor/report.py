@@ -16,7 +16,7 @@ from gpuguard._side_stack import stored
 from gpuguard._startup.enabling import describe_state
 
 from .predictions import ROWS, Prediction, find_faults, predict_outcomes, read_machine_and_packages
-from .probes import ProbeResult, run_probes
+from .probes import ProbeResult, run_probes, try_patches
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ def examine(probed: Sequence[Feature] | None, timeout: float) -> DoctorReport:
         predicted = predict_outcomes(machine, findings, policy.settings)
         present = [feature for feature in probed or ROWS if predicted[feature].outcome != "absent"]
         probes = run_probes(present, "cuda" if machine.gpus and not machine.torch.other_gpu else "cpu", timeout)
+        findings += map(Finding, try_patches(present, timeout))
     return conclude(machine, findings, probes)
 
 

@@ -42,13 +42,20 @@ def is_private(name):
 
 
 @functools.cache
-def constants(tree):
-    return {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)}
+def asked_about(tree):
+    """The names that a module tests for, with `hasattr`, `getattr` and a default, `get` or `in`."""
+    asked = []
+    for node in ast.walk(tree):
+        function = ast.unparse(node.func).rpartition(".")[2] if isinstance(node, ast.Call) else ""
+        if function in ("hasattr", "get") or (function == "getattr" and len(node.args) == 3):
+            asked += node.args
+        elif isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.In | ast.NotIn):
+            asked.append(node.left)
+    return {node.value for node in asked if isinstance(node, ast.Constant)}
 
 
 def is_excused(name, tree):
-    """A name that the module asks about, as with `hasattr`, may be absent."""
-    return name in constants(tree) or Version(installed_version("torch")).release[:2] < NEWER.get(name, ())
+    return name in asked_about(tree) or Version(installed_version("torch")).release[:2] < NEWER.get(name, ())
 
 
 def first_missing(dotted):
@@ -117,11 +124,3 @@ def test_attributes_of_their_objects_occur_in_their_source():
         if not is_excused(node.attr, tree)
     }
     assert not missing, "\n".join(sorted(missing))
-
-
-def test_every_patch_goes_in_and_takes_any_arguments(machine):
-    outcome = machine(gpu="rtx3060").run("wrappers:patch_everything")
-    assert outcome.value["modules"] > 5
-    assert outcome.value["wrappers"] > 10
-    assert not outcome.value["restating a signature"]
-    assert "guard-error" not in outcome.output

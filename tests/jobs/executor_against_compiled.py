@@ -2,7 +2,6 @@
 
 import math
 import os
-import math
 import random
 
 import numpy as np

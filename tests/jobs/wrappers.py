@@ -1,15 +1,14 @@
 """The patches that really go in, and what they do with an argument that a later release adds."""
 
-import contextlib
 import functools
 import importlib
 import inspect
-import sys
 from pathlib import Path
 
 import gpuguard
+from gpuguard._core import patching
 from gpuguard._core.patches import Patches
-from gpuguard._integrations import INTEGRATIONS
+from gpuguard._integrations import INTEGRATIONS, drift
 
 PACKAGE = str(Path(gpuguard.__file__).parent)
 FIXED_BY_PYTHON = ("__getattr__", "__setattr__")
@@ -31,29 +30,24 @@ def our_layers(function):
 
 def patch_everything():
     """A patch whose name has moved raises."""
-    wrappers, set_attribute = set(), Patches.set
+    wrappers, add = set(), Patches.add
 
     def recording(patches, owner, name, replacement):
         if callable(getattr(owner, name, None)) and name not in FIXED_BY_PYTHON:
             wrappers.update(our_layers(replacement))
-        set_attribute(patches, owner, name, replacement)
+        add(patches, owner, name, replacement)
 
     gpuguard.uninstall()
-    Patches.set = recording
+    Patches.add = recording
     gpuguard.install()
-    targets = {point.target for integration in INTEGRATIONS for point in integration.patch_points}
-    for target in sorted(targets):
-        if target.partition(".")[0] in ("torch", "triton", "xformers", "transformers", "diffusers"):
-            with contextlib.suppress(ModuleNotFoundError):
-                importlib.import_module(target.removesuffix(".*"))
+    for integration in INTEGRATIONS:
+        for point in drift._expected(integration):
+            importlib.import_module(point.target.removesuffix(".*"))
     with gpuguard.guard():
         pass
     restating = [f"{code.co_filename}:{code.co_firstlineno}" for code in wrappers if not takes_any_arguments(code)]
-    return {
-        "modules": len(targets & sys.modules.keys()),
-        "wrappers": len(wrappers),
-        "restating a signature": sorted(restating),
-    }
+    patched = {f"{entry.site}: {name}" for entry, patches in patching._applied.items() for name in patches.names}
+    return {"patched": sorted(patched), "restating a signature": sorted(restating)}
 
 
 def with_a_new_keyword_everywhere():

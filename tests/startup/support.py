@@ -85,5 +85,6 @@ def environment_with_gpuguard(machine):
     environment = empty_environment(machine)
     folders = "\n".join([str(ROOT), *site.getsitepackages()])
     (environment.site_packages / "_checkout.pth").write_text(folders)
-    (environment.site_packages / "gpuguard_run.pth").write_bytes((ROOT / "gpuguard_run.pth").read_bytes())
+    for name in ("gpuguard_run.pth", "gpuguard_run.start"):
+        (environment.site_packages / name).write_bytes((ROOT / name).read_bytes())
     return environment

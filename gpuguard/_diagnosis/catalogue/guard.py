@@ -16,6 +16,13 @@ CAUSES = (
         severity="warning",
     ),
     Cause(
+        "patch-target-moved",
+        "A library has moved something that gpuguard patches, so a part of the guard is not in place.",
+        "Jobs run as they would without that part. A fault that it would have absorbed is raised.",
+        fix=("Upgrade gpuguard. If that does not help, report this message with the output of `gpuguard doctor`.",),
+        severity="warning",
+    ),
+    Cause(
         "forced-fallback",
         "A site was told to use its fallback, whether or not the fast path works.",
         "GPUGUARD_FORCE tries out a fallback on a healthy machine. The second run of a `guard(retry=True)` scope "

@@ -73,7 +73,7 @@ def _read_any_code_page(cpp_builder: ModuleType, patches: Patches, ask: Callable
             if not policy.is_guarded("compile"):
                 raise
             _announce(error, "repaired by reading the compiler's output in the system's code page")
-        patches.set(cpp_builder, "SUBPROCESS_DECODE_ARGS", (locale.getpreferredencoding(False), "replace"))
+        patches.add(cpp_builder, "SUBPROCESS_DECODE_ARGS", (locale.getpreferredencoding(False), "replace"))
         return ask(*args, **kwargs)
 
     return guarded

@@ -10,7 +10,7 @@ INTEGRATION = Integration(
     (
         PatchPoint("sageattention", "guard:patch"),
         PatchPoint("sageattention", "guard:import_without_kernels", "failure"),
-        PatchPoint("diffusers.models.attention_dispatch", "guard:patch_diffusers"),
+        PatchPoint("diffusers.models.attention_dispatch", "guard:patch_diffusers", releases=">=0.35"),
     ),
     provide="provide:provide",
     doctor="doctor:DOCTOR",

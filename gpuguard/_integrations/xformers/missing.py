@@ -25,8 +25,8 @@ def supply_attention(ops: ModuleType, patches: Patches) -> None:
         setattr(modules[FMHA], name, modules[f"{FMHA}.{name}"])
     for name, module in modules.items():
         patches.set_module(name, module)
-    patches.set(ops, "fmha", modules[FMHA])
-    patches.set(ops, "__getattr__", _supplier(ops.__name__, supplied.OPS_NAMES, vars(ops).get("__getattr__")))
+    patches.add(ops, "fmha", modules[FMHA])
+    patches.add(ops, "__getattr__", _supplier(ops.__name__, supplied.OPS_NAMES, vars(ops).get("__getattr__")))
 
 
 def _supplier(module: str, names: dict[str, Any], otherwise: Callable[[str], Any] | None = None) -> Any:
