@@ -36,5 +36,7 @@ def test_a_store_past_a_tensor_is_reported(machine):
 
 
 test_the_executor_agrees = scenario_tests(
-    "executor_against_compiled", ["generated_kernels", "generated_loops", "generated_products", "generated_floats"], gpu="rtx4090"
+    "executor_against_compiled",
+    ["generated_kernels", "generated_loops", "generated_products", "generated_floats"],
+    gpu="rtx4090",
 )

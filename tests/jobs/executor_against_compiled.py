@@ -120,7 +120,9 @@ def generated_floats(seeds=SEEDS):
             *(f"tl.store(target + {128 * row} + at, {text})" for row, text in enumerate(texts)),
         ]
         numbers = np.random.default_rng(seed)
-        values = np.where(numbers.random((4, 128)) < 0.2, numbers.choice(EDGES, (4, 128)), numbers.normal(size=(4, 128)))
+        values = np.where(
+            numbers.random((4, 128)) < 0.2, numbers.choice(EDGES, (4, 128)), numbers.normal(size=(4, 128))
+        )
         operands = map(torch.Tensor.to, torch.tensor(values), TYPES.values())
         tensors = [torch.zeros(len(texts), 128).double(), *whole_numbers(seed, 3000, 128), *operands]
         results = run_both("\n    ".join(lines), (1,), tensors, 0.3, enable_fp_fusion=False)[0]
