@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 RUN = "_GPUGUARD_RUN"  # set under `gpuguard run`
 AT_ONCE = "now"  # its value for the one Python that was given a script to guard
 SIDE_STACKS = "_GPUGUARD_SIDE_STACKS"  # set under `gpuguard run`, if the user has any or has passed --fix
-GUARDED = {  # every library that an integration patches
+GUARDED = {  # each library that is patched, or whose profile says so; a test holds this to the profiles
     "accelerate",
     "bitsandbytes",
     "ctranslate2",
@@ -39,6 +39,7 @@ GUARDED = {  # every library that an integration patches
     "torchvision",
     "transformers",
     "triton",
+    "vllm",
     "xformers",
 }
 

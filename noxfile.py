@@ -82,7 +82,7 @@ def thorough(session: nox.Session) -> None:
 
 @nox.session(python="3.13", reuse_venv=False)
 def newest(session: nox.Session) -> None:
-    """The tests that depend on the stack, on today's releases. It is in no other command, since upstream can fail it."""
+    """The tests that depend on the stack, on today's releases. No other command runs it: upstream can fail it."""
     session.install("--group", "test", "--editable", ".", "--upgrade", "torch", "numpy", "transformers", "diffusers")
     # Asked for together, a companion that pins an older torch would hold torch back.
     session.install("--no-deps", "--upgrade", "triton", "xformers")

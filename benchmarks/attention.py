@@ -24,7 +24,7 @@ os.environ["GPUGUARD_PROVIDE"] = "flash_attn,sageattention"  # an installed pack
 
 import gpuguard
 from gpuguard._integrations.sdpa import fallback as sdpa_fallback
-from gpuguard._integrations.xformers import fallback as xformers_fallback
+from gpuguard._packages.xformers import fallback as xformers_fallback
 
 with contextlib.suppress(ModuleNotFoundError):
     from xformers.ops import fmha

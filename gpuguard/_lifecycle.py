@@ -21,7 +21,7 @@ from gpuguard._core.process import rank
 from gpuguard._integrations import INTEGRATIONS
 from gpuguard._startup import inheritance, process_kind
 
-SITES = tuple(integration.site for integration in INTEGRATIONS)
+SITES = tuple(dict.fromkeys(integration.site for integration in INTEGRATIONS))
 _TRACEBACKS = Integration(
     "traceback",
     "gpuguard._integrations",

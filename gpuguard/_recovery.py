@@ -10,7 +10,7 @@ from gpuguard._core.containment import contained
 from gpuguard._core.errors import GuardError, PrecheckFailed
 from gpuguard._core.ladder import Fault, Step
 from gpuguard._core.record import Diagnosis
-from gpuguard._core.state import FailureCache, delaying_forks
+from gpuguard._core.state import BoundedCache, delaying_forks
 from gpuguard._diagnosis.runtime import find_cause
 
 Diagnoser = Callable[[Exception], Diagnosis | None]
@@ -22,7 +22,7 @@ def recover(
     where: str,
     *steps: Step,
     diagnose: Diagnoser | None = None,
-    memory: tuple[FailureCache[Any, Fault], Hashable] | None = None,
+    memory: tuple[BoundedCache[Any, Fault], Hashable] | None = None,
 ) -> Any:
     """Return the result of the first step that applies, if the environment is to blame. Otherwise raise `error`.
 

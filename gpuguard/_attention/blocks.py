@@ -76,7 +76,7 @@ def _key_spans(packing: Packing, blocks: int, capacity: int) -> list[range]:
     if packing.key_lengths is None:
         spans = [range(*ends) for ends in itertools.pairwise(starts)]
     elif packing.pages is not None and len(starts) > blocks:
-        # The releases of xformers that add a spare start to paged keys also count each length from the first page.
+        # The callers that add a spare start to paged keys also count each length from the first page.
         spans = [range(*ends) for ends in zip(starts, packing.key_lengths.tolist(), strict=False)]
     else:
         spans = [range(start, start + n) for start, n in zip(starts, packing.key_lengths.tolist(), strict=False)]

@@ -15,7 +15,7 @@ from gpuguard._core.containment import contained, log_own_bug
 from gpuguard._core.dynamo import untraced
 from gpuguard._core.ladder import CannotApply, Fault, Step, forced_fault, has_outer_fallback
 from gpuguard._core.record import Diagnosis
-from gpuguard._core.state import FailureCache
+from gpuguard._core.state import BoundedCache
 from gpuguard._diagnosis.runtime import find_cause
 from gpuguard._recovery import find_fault
 
@@ -61,9 +61,9 @@ class GuardedFunction:
         self.forcing_sites = frozenset({library.site, *(["triton"] if library.uses_triton else [])})
         self.how = f"{library.title}'s attention runs on torch's own, with the same values and gradients up to rounding"
         # By the hot path's kind of call. False: some calls of that kind fail, so each needs a closer look.
-        self.is_healthy: FailureCache[Hashable, bool] = FailureCache()
-        self._prechecked: FailureCache[Inputs, Fault | None] = FailureCache()
-        self._tried: FailureCache[Hashable, Fault | None] = FailureCache()
+        self.is_healthy: BoundedCache[Hashable, bool] = BoundedCache()
+        self._prechecked: BoundedCache[Inputs, Fault | None] = BoundedCache()
+        self._tried: BoundedCache[Hashable, Fault | None] = BoundedCache()
 
     def is_forced(self) -> bool:
         return any(map(policy.is_forced, self.forcing_sites)) and policy.is_guarded(self.library.site)

@@ -12,7 +12,6 @@ from gpuguard._core.fixes import Step
 from gpuguard._core.ladder import Fault, forced_fault
 from gpuguard._core.record import Diagnosis
 
-from .backends import torch_cuda
 from .faults import describe
 from .library import Inputs
 
@@ -20,12 +19,11 @@ Advice = Callable[[Stack], list[Step]]
 
 
 def with_fitting_build(code: str, summary: str, advice: Advice, **evidence: str | None) -> Diagnosis:
-    from gpuguard._diagnosis.checks.attention_packages import stack_for
-    from gpuguard._diagnosis.commands import this_shell
-    from gpuguard._machine.gpus import visible_gpus
+    from gpuguard._diagnosis.checks.attention_packages import stack_of
+    from gpuguard._diagnosis.checks.machine_info import MachineInfo
 
-    stack = stack_for(torch.__version__, torch_cuda(), sorted({gpu.arch for gpu in visible_gpus()}))
-    return describe(code, summary, this_shell().fix(*advice(stack)), **evidence)
+    machine = MachineInfo()
+    return describe(code, summary, machine.shell.fix(*advice(stack_of(machine))), **evidence)
 
 
 def announce(diagnosis: Diagnosis, site: str, where: str, how: str, error: Exception) -> Fault:

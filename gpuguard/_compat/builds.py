@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from .architectures import Target, covers
@@ -43,9 +43,7 @@ class TorchRelease:
     python: tuple[Release, ...]  # the oldest and the newest
     triton: str
     triton_windows: str | None  # a minor release
-    xformers: str
-    torchvision: str
-    torchaudio: str
+    companions: Mapping[str, str] = field(hash=False)  # the releases of those that are built with it
 
     def supports(self, python: Release) -> bool:
         return self.python[0] <= python <= self.python[-1]
@@ -77,8 +75,13 @@ def table_date() -> str:
 @functools.cache
 def releases() -> tuple[TorchRelease, ...]:
     """Oldest first."""
-    rows = load_table("builds")["releases"]
-    return tuple(TorchRelease(**{**row, "python": tuple(map(Release.parse, row["python"]))}) for row in rows)
+    return tuple(_release(**row) for row in load_table("builds")["releases"])
+
+
+def _release(
+    torch: str, default: str, python: list[str], triton: str, triton_windows: str, **rest: str
+) -> TorchRelease:
+    return TorchRelease(torch, default, tuple(map(Release.parse, python)), triton, triton_windows, rest)
 
 
 def release_of(version: str) -> TorchRelease | None:

@@ -12,7 +12,7 @@ from packaging.version import InvalidVersion
 
 from gpuguard._core.fixes import Install
 
-from .builds import INDEX, Build
+from .builds import Build
 from .stack_rules import Mismatch
 from .toolkits import Release
 from .wheels import Wheel
@@ -37,7 +37,7 @@ class Extension(NamedTuple):
 
     built_for: Release | None = None  # the torch that its version or its pin names
     cuda: int | None = None  # the major release of the runtime that it links
-    pin: Pin | None = None  # in an application such as vLLM: the one torch that it goes with
+    pin: Pin | None = None  # in an application: the one torch that it goes with
     why_unloadable: str = ""
     libraries: tuple[Path, ...] = ()
 
@@ -62,6 +62,9 @@ class InstallConstraints:
     @property
     def applications(self) -> set[str]:
         return {name for name, extension in self.extensions.items() if extension.pin}
+
+    def allowed(self, name: str) -> SpecifierSet:
+        return SpecifierSet(",".join(str(pin.versions) for pin in self.pins if pin.package == name))
 
 
 @dataclass(frozen=True)
@@ -97,8 +100,3 @@ class Plan:
     @property
     def warnings(self) -> list[str]:
         return [*self.losses.values(), *(f"This remains: {text}" for text in self.remaining.values()), *self.notes]
-
-
-def mslk_for(variant: str) -> Install:
-    """A plain install gets an empty placeholder of that name."""
-    return Install(("mslk",), f"{INDEX}/{variant}", upgrade=True, no_deps=True)

@@ -9,13 +9,13 @@ import heapq
 from collections.abc import Iterable, Iterator
 
 from .builds import Build, is_beyond_table, mismatch_codes, published, release_of, releases, unlisted_builds
+from .companions import builds_of
 from .install import InstallConstraints, Plan, Request
 from .stack_rules import Gravity
 from .stacks import IsAvailable, plan_around, torch_wheel
 from .toolkits import Release
 
 _NEAREST_SHOWN = 4
-_OPTIONAL = {"torchao", "torchcodec", "bitsandbytes"}  # a torch that runs never goes for their sake
 _WHY_UNFIT = {"driver-too-old": "It needs a newer driver.", "torch-lacks-gpu-arch": "It has no code for the card."}
 
 
@@ -90,7 +90,9 @@ class Planner:
 
     def _cures(self, plan: Plan, kept: Plan) -> set[str]:
         left = {"torch" if each.package == "triton" else each.package for each in plan.mismatches}
-        return (kept.remaining.keys() - left - _OPTIONAL) & self.request.faulty
+        return {
+            name for name in (kept.remaining.keys() - left) & self.request.faulty if not builds_of(name).is_optional
+        }
 
     def _applications(self, names: Iterable[str]) -> int:
         return len(self.now.applications.intersection(names))

@@ -6,10 +6,9 @@ import enum
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .attention import CHECKS_DTYPE_FROM, FIRST_FLASH, why_cutlass_unsupported, why_operator_unsupported
+from .attention import CHECKS_DTYPE_FROM, FIRST_FLASH, why_cutlass_unsupported
 from .builds import Build
 from .toolkits import Release, driver_runs_cubins, first_toolkit, load_table
-from .wheels import xformers_operators
 
 
 class Gravity(enum.Enum):
@@ -53,10 +52,3 @@ def triton_mismatches(version: str, arch: int, driver: Release | None, platform:
     elif driver and not driver_runs_cubins(driver, ptxas):
         text = f"The driver cannot load what the ptxas of Triton {version} (CUDA {ptxas}) writes."
         yield Mismatch("triton", text, Gravity.REPAIRED)
-
-
-def xformers_mismatches(version: str, arch: int) -> Iterator[Mismatch]:
-    for operator in xformers_operators(version):
-        if reason := why_operator_unsupported(operator, (), arch):
-            text = f"xformers {version} chooses the operator {operator}, which {reason}; gpuguard takes another."
-            yield Mismatch("xformers", text, Gravity.REPAIRED)

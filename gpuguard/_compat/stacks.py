@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from .builds import Build, is_beyond_table, release_near, releases
-from .companions import fitting_release, release_misfit
+from .companions import STACK, builds_of, release_misfit, series_of, wheel_choices
 from .install import Extension, Plan, Request
-from .stack_rules import Gravity, Mismatch, torch_mismatches, triton_mismatches, xformers_mismatches
-from .toolkits import Release, load_table
-from .wheels import STACK, XFORMERS_PLAIN_CUDA, Wheel, wheel_choices
+from .stack_rules import Gravity, Mismatch, torch_mismatches, triton_mismatches
+from .toolkits import Release
+from .wheels import Wheel
 
 IsAvailable = Callable[[Wheel], bool]
-_FIRST_AUDIO_BY_TORCHCODEC = Release(2, 9)  # from this release on, torchaudio reads and writes files through it
 
 
 def torch_wheel(build: Build, request: Request) -> Wheel:
@@ -47,23 +44,23 @@ class _Stack:
         for name in STACK[1:]:
             if self._must_change(name):
                 self._replace(name)
-        self._check_audio()
+        self._check_companions()
         self._check_extensions()
         self._check_pins()
         self.mismatches += self._kernel_mismatches()
         losses = {name: " ".join(texts) for name, texts in self.losses.items()}
         return Plan(self.build, tuple(self.wheels), tuple(dict.fromkeys(self.mismatches)), losses, tuple(self._notes()))
 
-    def _changes(self, name: str) -> bool:
-        return any(wheel.name == name for wheel in self.wheels)
+    def _is_touched(self, name: str) -> bool:
+        return name in self.request.faulty or any(wheel.name == name for wheel in self.wheels)
 
     def _must_change(self, name: str) -> bool:
         is_faulty = name in self.request.faulty
         if name == "triton" and self.build:  # torch brings it
             return False
         if name not in self.now.companions:
-            is_touched = self._changes("torchaudio") or "torchaudio" in self.request.faulty
-            return is_faulty or (name == "torchcodec" and is_touched and _uses_torchcodec(self.versions["torchaudio"]))
+            touched = (user for user in self.versions if self._is_touched(user))
+            return is_faulty or any(builds_of(user).needs(self.versions[user]) == name for user in touched)
         if self.build is None or name in self.request.outdated:
             return is_faulty
         # A fault beside a torch that the release fits lies in its own files, which another torch would not cure.
@@ -80,7 +77,7 @@ class _Stack:
     def _replace(self, name: str) -> None:
         installed = self.now.companions.get(name)
         for listed, *others in wheel_choices(name, self.torch, self.now.platform):
-            wheel = self._within_pins(listed)
+            wheel = builds_of(name).within_pins(listed, self.torch, self.now)
             if wheel is None or (name in self.request.outdated and not self.build and not self._is_an_advance(wheel)):
                 continue
             if all(map(self.is_available, (wheel, *others))):
@@ -92,7 +89,7 @@ class _Stack:
                 return
         if installed and self.build and self._works_today(name):
             self._lose(name, f"No {name} is found for torch {self.torch}, so {name} may not load.")
-        elif name != "xformers" or name not in self.request.outdated or not self._xformers_mismatches(installed):
+        elif name not in self.request.outdated or not self._repaired_faults(name, installed):
             self.mismatches.append(Mismatch(name, f"No {name} is found that works beside torch {self.torch}."))
 
     def _is_an_advance(self, wheel: Wheel) -> bool:
@@ -100,59 +97,30 @@ class _Stack:
             is_later = Version(wheel.version) > Version(self.now.companions.get(wheel.name, "0"))
         except InvalidVersion:
             is_later = True
-        return is_later and not (wheel.name == "xformers" and self._xformers_mismatches(wheel.version))
-
-    def _within_pins(self, wheel: Wheel) -> Wheel | None:
-        """Several releases of torchao fit each torch, and so do the post-releases of an xformers."""
-        allowed = SpecifierSet(",".join(str(pin.versions) for pin in self.now.pins if pin.package == wheel.name))
-        if wheel.name == "torchao":
-            version = fitting_release("torchao", self.torch, allowed)
-            is_other = version and version != self.now.companions.get("torchao", "").partition("+")[0]
-            return replace(wheel, version=version) if version and is_other else None
-        owners = {pin.owner for pin in self.now.pins if pin.package == "torch" and pin.allows(self.torch)}
-        for pin in self.now.pins if wheel.name == "xformers" else ():
-            pinned = str(pin.versions).removeprefix("==")
-            if pin.owner in owners and pinned.partition(".post")[0] == wheel.version.partition(".post")[0]:
-                return replace(wheel, version=pinned)
-        return wheel
+        return is_later and not self._repaired_faults(wheel.name, wheel.version)
 
     def _fits(self, name: str, torch: str, cuda: Release | None) -> bool:
         """Whether the installed files of this companion work beside that torch."""
         installed, release = self.now.companions[name], release_near(torch)
         if name == "triton-windows":
-            return release is not None and str(_series(installed)) == release.triton_windows
+            return release is not None and str(series_of(installed)) == release.triton_windows
         pins = [pin for pin in self.now.pins if (pin.owner, pin.package) == (name, "torch")]
         if release_misfit(name, installed, torch) or not all(pin.allows(torch) for pin in pins):
             return False
-        is_listed = installed.partition("+")[0] == getattr(release, name, installed.partition("+")[0])
-        return (bool(pins) or is_listed) and (cuda is None or self._has_code_for(name, cuda))
-
-    def _has_code_for(self, name: str, cuda: Release) -> bool:
-        built_for = self.now.companion_cudas.get(name, (self.now.torch_cuda,) if self.now.torch_cuda else ())
-        if name in ("xformers", "torchcodec"):
-            return cuda.major == (built_for[0].major if built_for else XFORMERS_PLAIN_CUDA)
-        if name == "bitsandbytes" and name not in self.now.companion_cudas:  # it has each CUDA release of its time
-            series = _series(self.now.companions[name])
-            rows = (row for row in load_table("companions")[name] if Release.parse(row["release"]) < series)
-            return cuda in built_for or any(cuda <= Release.parse(row["last_cuda"]) for row in rows)
-        return name == "torchao" or cuda in built_for
+        public = installed.partition("+")[0]
+        is_listed = release is None or public == release.companions.get(name, public)
+        return (bool(pins) or is_listed) and (cuda is None or builds_of(name).has_code_for(cuda, self.now))
 
     def _lose(self, name: str, text: str) -> None:
         self.losses.setdefault(name, []).append(text)
 
-    def _check_audio(self) -> None:
-        before, after = self.now.companions.get("torchaudio"), self.versions.get("torchaudio")
-        if before and after and not _uses_torchcodec(before) and _uses_torchcodec(after):
-            text = (
-                f"torchaudio {after} lacks `info`, `list_audio_backends`, `io` and `sox_effects`, which {before} has."
-            )
-            if not self.now.has_ffmpeg:
-                text += " Its `load` and `save` need FFmpeg, which is not installed."
-            if self._works_today("torchaudio"):
-                self._lose("torchaudio", text)
-        if not self.now.has_ffmpeg and (self._changes("torchcodec") or "torchcodec" in self.request.faulty):
-            text = "torchcodec needs the shared libraries of FFmpeg, and none is installed."
-            self.mismatches.append(Mismatch("torchcodec", text, Gravity.BY_HAND))
+    def _check_companions(self) -> None:
+        for name in STACK[1:]:
+            builds, before = builds_of(name), self.now.companions.get(name)
+            if before and (loss := builds.loss(before, self.versions[name], self.now)) and self._works_today(name):
+                self._lose(name, loss)
+            if self._is_touched(name) and (text := builds.left_by_hand(self.now)):
+                self.mismatches.append(Mismatch(name, text, Gravity.BY_HAND))
 
     def _check_extensions(self) -> None:
         for name, extension in self.now.extensions.items():
@@ -188,13 +156,15 @@ class _Stack:
                     pin.owner, f"{pin.owner} requires {pin.package}{pin.versions}, and may not work with {after}."
                 )
 
-    def _xformers_mismatches(self, version: str | None) -> list[Mismatch]:
-        return [each for arch in self.now.archs if version for each in xformers_mismatches(version, arch)]
+    def _repaired_faults(self, name: str, version: str | None) -> list[Mismatch]:
+        texts = (text for arch in self.now.archs if version for text in builds_of(name).repaired_faults(version, arch))
+        return [Mismatch(name, text, Gravity.REPAIRED) for text in texts]
 
     def _kernel_mismatches(self) -> Iterator[Mismatch]:
         now = self.now
-        if self.build or "xformers" in self.request.faulty:
-            yield from self._xformers_mismatches(self.versions.get("xformers"))
+        for name in STACK[1:]:
+            if self.build or name in self.request.faulty:
+                yield from self._repaired_faults(name, self.versions.get(name))
         if self.build is None:
             if "torch" in self.request.faulty:
                 yield Mismatch("torch", f"Some kernels of torch {self.torch} fail on the card.", Gravity.TORCH)
@@ -202,7 +172,7 @@ class _Stack:
         triton = self.versions.get("triton-windows" if now.platform == "windows" else "triton")
         for arch in now.archs:
             yield from torch_mismatches(self.build, arch)
-            if triton and not is_beyond_table(self.torch) and _series(triton) >= Release.parse(releases()[0].triton):
+            if triton and not is_beyond_table(self.torch) and series_of(triton) >= Release.parse(releases()[0].triton):
                 yield from triton_mismatches(triton, arch, now.driver, now.platform)
 
     def _notes(self) -> Iterator[str]:
@@ -211,12 +181,3 @@ class _Stack:
             yield f"torch goes back from {installed} to {self.torch}."
         if self.wheels and installed and is_beyond_table(installed):
             yield f"What fits torch {Release.parse(installed)} is a guess: the table ends at {newest}."
-
-
-def _uses_torchcodec(torchaudio: str) -> bool:
-    return _series(torchaudio) >= _FIRST_AUDIO_BY_TORCHCODEC
-
-
-def _series(installed: str) -> Release:
-    """A package built from source may have any version, such as "0"; it then counts as older than all."""
-    return Release.parse(installed) if re.match(r"\d+\.\d+", installed) else Release(0, 0)

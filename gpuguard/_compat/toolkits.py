@@ -27,8 +27,14 @@ class Release(NamedTuple):
 
 
 @functools.cache
-def load_table(name: str) -> Any:
-    return json.loads((Path(__file__).parent / "data" / f"{name}.json").read_text(encoding="utf-8"))
+def load_table(name: str, folder: Path = Path(__file__).parent / "data") -> Any:
+    return json.loads((folder / f"{name}.json").read_text(encoding="utf-8"))
+
+
+def cuda_of(version: str) -> Release | None:
+    """The CUDA release in a version such as "0.21.0+cu124"."""
+    found = re.search(r"\+cu(\d+)(\d)\b", version)
+    return Release(int(found[1]), int(found[2])) if found else None
 
 
 def newest_ptx(cuda: Release) -> Release | None:

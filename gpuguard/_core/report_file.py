@@ -87,18 +87,11 @@ def _complain(message: str) -> None:
 def _replace(name: str, text: str) -> None:
     from pathlib import Path
 
+    from .files import write_whole
+
     path = Path(name)
     if path.exists() and not path.is_file():  # a rename would destroy /dev/null or a pipe
         path.write_text(text, encoding="ascii")
         return
-    with contextlib.suppress(FileNotFoundError):
-        path.stat()  # it raises for a loop of links, which a rename would replace
-    path = Path(os.path.realpath(path))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
-        draft.write_text(text, encoding="ascii")
-        draft.replace(path)
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+    Path(os.path.realpath(path)).parent.mkdir(parents=True, exist_ok=True)
+    write_whole(path, text.encode("ascii"))

@@ -19,12 +19,12 @@ _V = TypeVar("_V")
 
 _MAX_FORK_DELAY = 30  # seconds; the forking thread may hold an import lock that the other thread needs
 
-_caches: weakref.WeakValueDictionary[int, FailureCache[Any, Any]] = weakref.WeakValueDictionary()
+_caches: weakref.WeakValueDictionary[int, BoundedCache[Any, Any]] = weakref.WeakValueDictionary()
 _resets: list[Callable[[], object]] = []
 _locks: weakref.WeakSet[ForkSafeLock] = weakref.WeakSet()
 
 
-class FailureCache(dict[_K, _V]):
+class BoundedCache(dict[_K, _V]):
     """Outcomes that must not be paid for twice. It is a dict, so a hot path reads it without entering a frame."""
 
     def __init__(self, limit: int = 1024) -> None:
@@ -38,11 +38,11 @@ class FailureCache(dict[_K, _V]):
         return value
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FailureCache, (self._limit,)  # a copy may reach another machine, so it starts empty
+        return BoundedCache, (self._limit,)  # a copy may reach another machine, so it starts empty
 
 
 def on_reset(forget: Callable[[], object]) -> None:
-    """Have `reset` also clear a memory that is not a FailureCache."""
+    """Have `reset` also clear a memory that is not a BoundedCache."""
     _resets.append(forget)
 
 

@@ -14,10 +14,11 @@ from . import chains, exception_types, messages
 from .catalogue import user_errors
 from .catalogue.applications import callers_in
 from .catalogue.entries import Weight
+from .checks.machine_info import MachineInfo
 from .logs import matcher
 from .logs.cleaning import flatten
 from .logs.ranking import rank_here
-from .this_machine import ThisMachine, narrow_down
+from .narrowing import narrow_down
 
 _COMPILER_ERROR = re.compile(r": (?:fatal )?error(?: [A-Z]{1,3}\d{4})?: (.{1,200})")  # gcc, clang, tcc and MSVC
 
@@ -27,7 +28,7 @@ def classify(error: BaseException) -> Diagnosis | None:
     chain = chains.links(error)
     if known := _already_diagnosed(chain):
         return known
-    diagnosis = _first_certain(_matches(chain), ThisMachine())
+    diagnosis = _first_certain(_matches(chain), MachineInfo())
     return diagnosis and _with_compilers_reason(diagnosis, "\n".join(chains.as_texts(chain)))
 
 
@@ -94,7 +95,7 @@ def _matches(chain: list[BaseException]) -> list[matcher.Match]:
     return matches
 
 
-def _first_certain(matches: list[matcher.Match], here: ThisMachine) -> Diagnosis | None:
+def _first_certain(matches: list[matcher.Match], here: MachineInfo) -> Diagnosis | None:
     for match in matches:
         diagnoses, is_confirmed = narrow_down(match, here)
         if is_confirmed or not match.needs_facts:

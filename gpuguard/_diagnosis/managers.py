@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from gpuguard._compat.companions import cuda_of
+from gpuguard._compat.toolkits import cuda_of
 from gpuguard._core.fixes import Install, Note, PackageChange, Run
 from gpuguard._machine.inventory import name_in
 from gpuguard._machine.manager import Manager, conda_name

@@ -13,7 +13,7 @@ from gpuguard._core.record import Severity
 from gpuguard._core.state import delaying_forks
 from gpuguard._diagnosis.catalogue import describe
 from gpuguard._diagnosis.checks.findings import OUTCOMES, Doctor, Feature, Finding, Outcome
-from gpuguard._diagnosis.checks.machine_info import MachineInfo, read_machine
+from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._diagnosis.checks.one_plan import under_one_plan
 from gpuguard._integrations import INTEGRATIONS
 from gpuguard._integrations.drift import moved_targets
@@ -27,8 +27,11 @@ class Row(NamedTuple):
     doctor: Doctor
 
 
-_ROWS = (Row(each, each.load(each.doctor)) for each in INTEGRATIONS if each.doctor)
-ROWS: dict[Feature, Row] = {row.doctor.feature: row for row in _ROWS}
+PARTS = [Row(each, each.load(each.doctor)) for each in INTEGRATIONS if each.doctor]
+# Several integrations may add their checks to one row. The first has its probes, and says whether it is absent.
+ROWS: dict[Feature, Row] = {}
+for _part in PARTS:
+    ROWS.setdefault(_part.doctor.feature, _part)
 
 
 @dataclass(frozen=True)
@@ -41,25 +44,25 @@ class Prediction:
 def read_machine_and_packages() -> MachineInfo:
     """A reader that crashes leaves its entry out, and the checks that need it then make their feature unknown."""
     with delaying_forks():
-        machine, packages = read_machine(), {}
-        for integration, doctor in ROWS.values():
+        machine, packages = MachineInfo().read_now(), {}
+        for integration, doctor in PARTS:
             if doctor.read:
                 with contained("doctor", f"reading {doctor.feature}"):
-                    packages[integration.site] = doctor.read(machine)
-    return replace(machine, packages=packages)
+                    packages[integration.package.rpartition(".")[2]] = doctor.read(machine)
+    return machine.but(packages=packages)
 
 
 def find_faults(machine: MachineInfo) -> list[Finding]:
     """The gravest first."""
     findings: list[Finding] = []
-    for feature, (_, doctor) in ROWS.items():
+    for _, doctor in PARTS:
         for check in doctor.checks:
             try:
                 for finding in check(machine):  # one by one, to keep those that come before a crash
                     if finding not in findings:
                         findings.append(finding)
             except Exception as error:
-                findings.append(Finding(log_own_bug(error, "doctor", check.__name__), {feature: "unknown"}))
+                findings.append(Finding(log_own_bug(error, "doctor", check.__name__), {doctor.feature: "unknown"}))
     with contained("doctor", "looking for moved modules"):
         findings += [
             Finding(describe("patch-target-moved", site=integration.site, found=text))

@@ -2,14 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
-import os
-import signal
-import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,7 +15,7 @@ from gpuguard._diagnosis.catalogue import describe
 from gpuguard._diagnosis.checks.findings import OUTCOMES, Feature, Outcome
 from gpuguard._integrations import drift
 from gpuguard._machine import programs
-from gpuguard._startup.inheritance import python_calling
+from gpuguard._machine.children import call_in_child, empty_caches, scratch_folder
 
 from .predictions import ROWS
 
@@ -108,59 +102,8 @@ def _unexplained(name: str, run: _Run) -> Diagnosis:
 
 
 def _run(module: str, function: str, argument: str, timeout: float, mode: str) -> _Run:
-    with tempfile.TemporaryDirectory(prefix="gg", ignore_cleanup_errors=True) as scratch:
-        report, log = Path(scratch, "report.json"), Path(scratch, "log")
-        env = {name: value for name, value in os.environ.items() if not name.startswith(("GPUGUARD_", "_GPUGUARD_REP"))}
-        env |= {
-            "GPUGUARD_MODE": mode,
-            "GPUGUARD_REPORT": str(report),
-            "TRITON_CACHE_DIR": os.path.join(scratch, "t"),  # a cached kernel would hide a broken compiler
-            "TORCHINDUCTOR_CACHE_DIR": os.path.join(scratch, "i"),
-            "TORCHINDUCTOR_COMPILE_THREADS": "1",
-        }
-        path = json.dumps([os.path.abspath(entry) for entry in sys.path])
-        command = python_calling("job", f"{__package__}.probe_child:main", path, module, function, argument)
-        finished = run_child(command, env, log, timeout)
+    with scratch_folder() as scratch:
+        report = Path(scratch, "report.json")
+        variables = {"GPUGUARD_REPORT": str(report), **empty_caches(Path(scratch))}
+        finished = call_in_child(f"{module}:{function}", argument, timeout=timeout, mode=mode, variables=variables)
         return _Run(finished, json.loads(report.read_text())["events"] if report.exists() else [])
-
-
-def run_child(command: Sequence[str], env: dict[str, str], log: Path, timeout: float) -> programs.Finished:
-    """However this ends, the child and all that it started have ended too."""
-    with (
-        log.open("wb") as output,
-        subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,  # the child watches it, in case we are killed
-            stdout=output,
-            stderr=subprocess.STDOUT,
-            env=env,
-            cwd=log.parent,
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-        ) as child,
-    ):
-        try:
-            status = _wait(child, timeout)
-        finally:
-            _kill_tree(child)
-    if status is None:
-        return programs.Finished(None, f"no answer within {timeout:g} s", timed_out=True)
-    return programs.Finished(status, programs.decode(log.read_bytes()))
-
-
-def _wait(child: subprocess.Popen[bytes], timeout: float) -> int | None:
-    deadline = time.monotonic() + timeout
-    while child.poll() is None and time.monotonic() < deadline:
-        time.sleep(0.05)  # on Windows, Ctrl-C does not interrupt a wait for a process
-    return child.returncode
-
-
-def _kill_tree(child: subprocess.Popen[bytes]) -> None:
-    if sys.platform != "win32":
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(child.pid, signal.SIGKILL)
-    elif child.poll() is None:
-        taskkill = Path(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32", "taskkill.exe")
-        programs.run([taskkill, "/F", "/T", "/PID", str(child.pid)], timeout=30)
-        child.kill()
-    child.wait()

@@ -15,7 +15,7 @@ from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._side_stack import stored
 from gpuguard._startup.enabling import describe_state
 
-from .predictions import ROWS, Prediction, find_faults, predict_outcomes, read_machine_and_packages
+from .predictions import PARTS, ROWS, Prediction, find_faults, predict_outcomes, read_machine_and_packages
 from .probes import ProbeResult, run_probes, try_patches
 
 
@@ -73,7 +73,7 @@ def _facts(machine: MachineInfo) -> dict[str, str]:
     }
     if side_stack := _side_stack.in_use() or stored.why_unused():
         facts["side stack"] = side_stack
-    for feature, row in ROWS.items():
-        with contained("doctor", f"describing {feature}"):
-            facts |= row.doctor.facts(machine)
+    for _, doctor in PARTS:
+        with contained("doctor", f"describing {doctor.feature}"):
+            facts |= doctor.facts(machine)
     return facts

@@ -10,7 +10,7 @@ import torch
 from triton.language import constexpr, dtype
 
 from gpuguard._core.policy import settings
-from gpuguard._core.state import FailureCache
+from gpuguard._core.state import BoundedCache
 
 from . import gpu_limits, repeats
 from .arguments import Arguments, Parameter, Variable, flatten
@@ -72,7 +72,7 @@ class _Known:
     def __init__(self, kernel: Any) -> None:
         self.bind = ttir.make_binder(kernel)
         self.specialisations: dict[Hashable, Specialisation] = {}
-        self.refusals: FailureCache[Hashable, str] = FailureCache()
+        self.refusals: BoundedCache[Hashable, str] = BoundedCache()
         self.constants: list[Any] = []  # a key may hold the address of one, which must not pass to another object
         self.shortcuts: dict[Hashable, _Shortcut] = {}
         self.repeats: list[tuple[Hashable, repeats.Repeat, KeptKernel]] = []  # the newest first

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from gpuguard._compat.builds import mismatch_codes
-from gpuguard._compat.wheels import STACK
+from gpuguard._compat.companions import STACK
+from gpuguard._core.files import write_whole
 from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._machine.dependents import torch_dependents
 from gpuguard._machine.inventory import installed_distributions
@@ -26,7 +27,7 @@ from .environment import Environment, Package, own_versions
 from .exclusion import INSTALLER_LOCK, interruptible, uninterrupted
 from .output import FixError, Output
 from .proposal import Proposal
-from .record import now, write_whole
+from .record import now
 from .sources import Download
 
 _ARCHS = range(30, 200)

@@ -17,7 +17,6 @@ from gpuguard._machine.inventory import read_text
 from .environment import Package
 from .output import CannotChange
 
-TRITONS = ("triton", "triton-windows", "pytorch-triton")
 # Those of torch's wheels whose library keeps its folder and its file's name from one major CUDA to the next.
 _SAME_IN_ALL = ("cudnn", "nccl", "cusparselt", "nvshmem")
 _SAME_IN_11_AND_12 = ("curand", "cusolver", "nvtx")

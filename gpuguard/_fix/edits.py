@@ -7,8 +7,10 @@ import hashlib
 import re
 from pathlib import Path
 
+from gpuguard._core.files import write_whole
+
 from .output import FixError, without_credentials
-from .record import Edit, write_whole
+from .record import Edit
 
 _TOKEN = re.compile(r"\"[^\"\n]*\"|'[^'\n]*'|\w+|.", re.DOTALL)
 

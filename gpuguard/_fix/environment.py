@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import csv
 import functools
 import json
 import os
-import re
 import site
 import sys
 import sysconfig
@@ -18,7 +16,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpuguard._machine.inventory import installed_distributions, read_text
+from gpuguard._machine.inventory import Distribution, installed_distributions, read_text
 
 CONDA = "conda:"  # before the name of a conda package, which is listed beside the Python package that it holds
 
@@ -33,14 +31,9 @@ class Package:
     @functools.cached_property
     def requirements(self) -> dict[str, Requirement]:
         """Those that hold on this machine, without extras."""
-        found: dict[str, Requirement] = {}
-        headers = "" if self.name.startswith(CONDA) else read_text(self.listing.with_name("METADATA"))
-        for line in re.findall(r"(?m)^Requires-Dist: *(.+)", headers.partition("\n\n")[0]):
-            with contextlib.suppress(ValueError, KeyError):
-                requirement = Requirement(line)
-                if not requirement.marker or requirement.marker.evaluate({"extra": ""}):
-                    found[canonicalize_name(requirement.name)] = requirement
-        return found
+        metadata = Distribution(self.name, str(self.listing.parent.parent), self.listing.parent.name)
+        found = () if self.name.startswith(CONDA) else metadata.requirements_here(lambda name: True)
+        return {canonicalize_name(each.name): each for each in found}
 
     @functools.cached_property
     def files(self) -> frozenset[str]:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from packaging.version import InvalidVersion, Version
 
-from gpuguard._compat.wheels import STACK
+from gpuguard._compat.companions import STACK
 
 from .backup import CUDA_LIBRARIES
 from .commands import Runner
@@ -17,7 +17,7 @@ from .output import FixError
 from .proposal import Proposal
 from .sources import Download
 
-# What some release of torch or torchvision requires, although the installed one may not.
+# What some release of torch or a companion requires, although the installed one may not.
 _TORCH_NEEDS = (
     "filelock fsspec jinja2 markupsafe mpmath networkx numpy pillow setuptools sympy triton typing-extensions"
 )

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import tempfile
 from collections.abc import Collection, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from gpuguard._diagnosis.checks.findings import EVERY_FEATURE
+from gpuguard._machine.children import child_variables, empty_caches, scratch_folder
 from gpuguard._side_stack.process import CHOICE, NONE
 from gpuguard._startup.inheritance import python_calling
 
@@ -36,7 +36,7 @@ class Fault:
 
     @property
     def package(self) -> str:
-        """The one at fault, unless that is torch. A fault that stops only xformers, say, is xformers'."""
+        """The one at fault, unless that is torch. A fault that stops only one package's row is that package's."""
         feature, *others = self.outcomes or [""]
         alone = "" if others or feature in (*TORCHS_FEATURES, EVERY_FEATURE) else feature
         return str(self.diagnosis["evidence"].get("package", alone)).lower().replace("_", "-")
@@ -110,17 +110,11 @@ class Meter:
     @contextlib.contextmanager
     def _runner(self) -> Iterator[Runner]:
         # In the system's own temporary folder, since Triton's paths are near Windows' limit already.
-        with tempfile.TemporaryDirectory(prefix="gg", ignore_cleanup_errors=True) as scratch:
+        with scratch_folder() as scratch:
             yield Runner(self.output, Path(scratch, "lock"), Path(scratch))
 
     def _answers(self, runner: Runner, function: str, *arguments: str) -> Generator[Any]:
-        variables = {"GPUGUARD_MODE": "off", "GPUGUARD_PROVIDE": "", "GPUGUARD_FORCE": "", "GPUGUARD_REPORT": ""}
-        variables |= {
-            CHOICE: self.side_stack,
-            "TRITON_CACHE_DIR": str(runner.scratch / "t"),  # a cached kernel would hide a broken compiler
-            "TORCHINDUCTOR_CACHE_DIR": str(runner.scratch / "i"),
-            "TORCHINDUCTOR_COMPILE_THREADS": "1",
-        }
+        variables = {**child_variables(), **empty_caches(runner.scratch), CHOICE: self.side_stack}
         if entries := os.environ.get("PYTHONPATH"):
             variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, entries.split(os.pathsep)))
         child = python_calling("job", f"{__package__}.measure_child:{function}", *arguments)

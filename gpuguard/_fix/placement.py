@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from gpuguard._compat.wheels import STACK
+from gpuguard._compat.companions import STACK
 from gpuguard._machine.inventory import installed_distributions, read_text
 
 from . import backup, record

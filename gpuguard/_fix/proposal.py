@@ -10,18 +10,21 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuguard._compat.builds import mismatch_codes, release_near
+from gpuguard._compat.companions import STACK
 from gpuguard._compat.install import Plan, Request
 from gpuguard._compat.planner import Planner, best_plan
-from gpuguard._compat.wheels import STACK, Wheel
+from gpuguard._compat.wheels import Wheel
 from gpuguard._core.fixes import Install, Uninstall, package_changes
 from gpuguard._core.record import Diagnosis
 from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._diagnosis.checks.one_plan import follows_torch, joint_request, unplanned_installs
 from gpuguard._machine.inventory import name_in
 from gpuguard._machine.packages import package_folder
+from gpuguard._machine.triton_package import TRITONS
+from gpuguard._packages import owner_of
 
 from .conda import CPU_MARKERS, Conda, installed_by_conda
-from .conflicts import TRITONS, colliding_wheels, pinning_files
+from .conflicts import colliding_wheels, pinning_files
 from .environment import CONDA, Environment, Package, versions
 from .installers import Installer, choose_installer
 from .output import CannotChange
@@ -105,8 +108,8 @@ class Proposer:
                 download = None
             elif download := self.sources.find_requirement(name, requirement, step.index):
                 printed.append(replace(download, with_dependencies=not (step.no_deps or download.source)))
-            if download is None and name in (*STACK, "mslk"):  # an earlier xformers has its own attention
-                request = replace(request, faulty=request.faulty | {"xformers" if name == "mslk" else name})
+            if download is None and (whole := owner_of(name).name) in STACK:  # another release may not need this part
+                request = replace(request, faulty=request.faulty | {whole})
             elif download is None and self._is_for_conda(name):
                 raise CannotChange(f"conda installed {name}")
             elif download is None:

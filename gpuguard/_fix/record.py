@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from gpuguard._core.files import write_whole
+
 from .output import FixError
 from .supervisor import INSTALLED, INSTALLING
 
@@ -94,22 +96,6 @@ class Record:
 
 def now() -> str:
     return datetime.datetime.now().astimezone().isoformat(timespec="seconds")
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """After any crash the file is the old one or the new one."""
-    path = path.resolve()
-    draft = path.with_name(f".{path.name}.gpuguard")
-    try:
-        with draft.open("wb") as file:
-            if path.exists():
-                shutil.copymode(path, draft)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _file_in(folder: Path) -> Path | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from packaging.requirements import Requirement
 
-from gpuguard._compat.wheels import STACK
+from gpuguard._compat.companions import STACK
 
 from .environment import CONDA, Package, own_versions, versions
 from .proposal import Proposal

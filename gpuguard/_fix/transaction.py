@@ -6,6 +6,8 @@ import errno
 import shutil
 from collections.abc import Callable, Collection
 
+from gpuguard._core.files import write_whole
+
 from . import backup, installing
 from .commands import Runner
 from .edits import describe_edit
@@ -14,7 +16,7 @@ from .exclusion import INSTALLER_LOCK, interruptible, uninterrupted
 from .installers import Uv
 from .output import CannotChange, Output
 from .proposal import Proposal
-from .record import Record, new_folder, now, write_whole
+from .record import Record, new_folder, now
 from .restoring import go_back
 
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from gpuguard._compat.wheels import STACK
+from gpuguard._compat.companions import STACK
 from gpuguard._machine.dependents import torch_dependents
 from gpuguard._side_stack import stored
 

@@ -70,7 +70,7 @@ class Check:
         return was_there or bool(fault.package) or not present.isdisjoint(fault.installs)
 
     def _without_the_losses(self, meter: Meter, trials: dict[str, Trial]) -> dict[str, Trial]:
-        """xformers and others import flash-attn wherever they find one, so they would fall with it."""
+        """Some packages import another wherever they find it, so they would fall with it."""
         failed = [trial for trial in trials.values() if trial.error]
         lost = [trial for trial in failed if trial.package in self.proposal.losses and not trial.feature]
         others = [trial for trial in failed if trial.package not in self._named and self._worked(trial)]

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
+from gpuguard._compat.companions import STACK
 from gpuguard._compat.install import Extension, InstallConstraints, Pin
 from gpuguard._compat.toolkits import Release
-from gpuguard._compat.wheels import STACK
 
-from .companion_files import PARTICULAR_ABOUT_TORCHAO, cuda_releases, has_ffmpeg, torchao_allowed
+from .companions import Package, has_ffmpeg, with_its_files
 from .dependents import linked_libraries, native_libraries
 from .elf import read_elf
 from .gpus import read_nvml
@@ -23,15 +23,16 @@ from .native_code import TorchLibraries
 from .packages import package_folder
 from .torch_build import TorchBuild
 
-_BUILT_FOR = re.compile(r"\+.*(?:torch|pt)(\d)\.?(\d+)(.*andhigher)?")  # 2.8.3+cu12torch2.8, 2.1.2+pt26cu124
+BUILT_FOR = re.compile(r"\+.*(?:torch|pt)(\d)\.?(\d+)(.*andhigher)?")  # 2.8.3+cu12torch2.8, 2.1.2+pt26cu124
 _ONE_RELEASE = re.compile(r"==(\d+\.\d+)[^,]*")
 
 
 def read_constraints(torch: TorchBuild | None, archs: Iterable[int]) -> InstallConstraints:
     distributions = {name: each for name, each in installed_distributions().items() if name != "torch"}
     companions = {name: each.version for name, each in distributions.items() if name in STACK}
-    pins = [pin for each in distributions.values() for pin in _pins_of(each)]
-    cudas = {name: cuda_releases(name, Path(distributions[name].site, name)) for name in companions}
+    on_disk = {name: with_its_files(Package(name, ""), Path(each.site, name)) for name, each in distributions.items()}
+    pins = [pin for name, each in distributions.items() for pin in _pins_of(each, on_disk[name])]
+    cudas = {name: on_disk[name].cuda_builds for name in companions}
     driver = read_nvml().driver
     return InstallConstraints(
         archs=tuple(archs),
@@ -44,17 +45,15 @@ def read_constraints(torch: TorchBuild | None, archs: Iterable[int]) -> InstallC
         pins=tuple(pins),
         extensions=dict(_extensions(distributions, pins, torch)),
         companion_cudas={name: found for name, found in cudas.items() if found is not None},
-        has_ffmpeg=not companions.keys() & {"torchaudio", "torchcodec"} or has_ffmpeg(),
+        has_ffmpeg=has_ffmpeg(),
     )
 
 
-def _pins_of(distribution: Distribution) -> Iterator[Pin]:
+def _pins_of(distribution: Distribution, on_disk: Package) -> Iterator[Pin]:
     for requirement in distribution.requirements_here(lambda name: name in STACK):
         if requirement.specifier:
             yield Pin(distribution.name, canonical(requirement.name), requirement.specifier)
-    folder = Path(distribution.site, distribution.name)
-    if distribution.name in PARTICULAR_ABOUT_TORCHAO and (allowed := torchao_allowed(distribution.name, folder)):
-        yield Pin(distribution.name, "torchao", SpecifierSet(allowed))
+    yield from (Pin(distribution.name, name, SpecifierSet(allowed)) for name, allowed in on_disk.accepts.items())
 
 
 def _extensions(
@@ -66,12 +65,12 @@ def _extensions(
     for name, distribution in distributions.items():
         if name in STACK or not (libraries := tuple(linked_libraries(distribution))):
             continue
-        # sgl-kernel names no torch, but the SGLang that pins it does.
+        # An application's kernels may name no torch, while the application that pins them does.
         users = (
             pin for pin in exact if distributions[pin.owner].requirements().get(name) == f"=={distribution.version}"
         )
         pin = next((pin for pin in exact if pin.owner == name), None) or next(users, None)
-        tag = _BUILT_FOR.search(distribution.version)
+        tag = BUILT_FOR.search(distribution.version)
         built_for = Release(int(tag[1]), int(tag[2])) if tag and not tag[3] else None
         built_for = Release.parse(str(pin.versions)[2:]) if pin else built_for
         needed = " ".join(name for elf in filter(None, map(read_elf, libraries)) for name in elf.needed)

@@ -1,4 +1,4 @@
-"""A script that prints, as JSON, the cards that CUDA shows. Starting CUDA in the parent would spoil its forks."""
+"""The cards that CUDA shows, asked in a child: starting CUDA in the parent would spoil its forks."""
 
 import ctypes
 import json
@@ -7,7 +7,7 @@ import sys
 _MAJOR, _MINOR = 75, 76  # CUdevice_attribute
 
 
-def list_gpus() -> dict[str, object]:
+def print_gpus() -> None:
     cuda = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
 
     def ask(function: str, *arguments: int) -> int:
@@ -23,8 +23,4 @@ def list_gpus() -> dict[str, object]:
         cuda.cuDeviceGetName(name, len(name), device)
         arch = ask("cuDeviceGetAttribute", _MAJOR, device) * 10 + ask("cuDeviceGetAttribute", _MINOR, device)
         gpus.append([name.value.decode(errors="replace"), arch])
-    return {"cuda": ask("cuDriverGetVersion"), "gpus": gpus}
-
-
-if __name__ == "__main__":
-    print(json.dumps(list_gpus()))
+    print(json.dumps({"cuda": ask("cuDriverGetVersion"), "gpus": gpus}))

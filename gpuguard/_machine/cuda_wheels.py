@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .elf import Elf, read_elf
+from .inventory import read_text
 
 CUDA_LIBRARY = re.compile(
     r"(?i)(lib)?(cu(dart|blas|dnn|fft|file|pti|rand|solver|sparse)|nv(rtc|JitLink|jpeg|shmem)|nccl|npp)[\w-]*"
@@ -77,7 +78,7 @@ def find_shadowed(torch: Path) -> list[Shadowed]:
     found: dict[str, Shadowed] = {}
     for user, library in _dependencies(main, own):
         name, other = library.name, others.get(library.name)
-        if other and user.yields_to_library_path and name not in settled and _differs(library, other):
+        if other and user.yields_to_library_path and name not in settled and differs(library, other):
             is_mixed = user is not main and (user.path.name in settled or user.path.name not in others)
             if why := _why_unfit(user, library, other, is_mixed):
                 found.setdefault(name, Shadowed(library, other, why))
@@ -87,7 +88,7 @@ def find_shadowed(torch: Path) -> list[Shadowed]:
 def _settled_by_torch(torch: Path, main: Elf) -> set[str]:
     """The libraries that torch makes sure of itself: through its RPATH, and from 2.6 by loading some beforehand."""
     settled = set() if main.yields_to_library_path else set(main.needed)
-    source = (torch / "__init__.py").read_text(encoding="utf-8", errors="replace")
+    source = read_text(torch / "__init__.py")
     if "/proc/self/maps" in source:
         settled |= {f"lib{name}.so.{major}" for name in ("nvJitLink", "nvrtc") for major in (12, 13)}
     if "_preload_cuda_deps()" in source and "libcublasLt" not in source:  # cuBLAS, loaded alone, finds its own way
@@ -126,7 +127,7 @@ def _family(library: Path) -> str:
     return {"libcudnn": "cuDNN", "libcubla": "cuBLAS"}.get(library.name[:8], library.name)
 
 
-def _differs(own: Path, other: Path) -> bool:
+def differs(own: Path, other: Path) -> bool:
     version = _file_version(other)
     is_same_release = len(version) > 2 and _wheel_version(own)[: len(version)] == version
     return not is_same_release and own.stat().st_size != other.stat().st_size
@@ -151,5 +152,5 @@ def unreachable_nvrtc_builtins(torch: Path) -> Path | None:
     if not builtins.exists() or is_findable(builtins.name):
         return None
     nvrtc = read_elf(builtins.with_name("libnvrtc.so.13"))
-    source = (torch / "__init__.py").read_text(encoding="utf-8", errors="replace")
+    source = read_text(torch / "__init__.py")
     return builtins if nvrtc and not nvrtc.folders and "nvrtc-builtins" not in source else None

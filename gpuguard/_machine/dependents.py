@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuguard._compat.wheels import STACK
+from gpuguard._compat.companions import STACK
 
 from .elf import read_elf
 from .inventory import Distribution, installed_distributions, read_text

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from .gpus import NvmlInfo
+from .inventory import read_text
 
 PCI_BUS = Path("/sys/bus/pci/devices")
 
@@ -32,7 +33,4 @@ def _is_nvidia_gpu(device: Path) -> bool:
 
 
 def _attribute(device: Path, name: str) -> str:
-    try:
-        return (device / name).read_text().strip()
-    except OSError:
-        return ""
+    return read_text(device / name).strip()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import json
 import os
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -111,14 +110,10 @@ def read_nvml() -> NvmlInfo:
 @functools.cache
 def _ask_cuda(visible: str | None, order: str | None) -> NvmlInfo | None:
     """The cards as CUDA numbers them under these settings. None: it shows none."""
-    if getattr(sys, "frozen", False):  # there is no Python to start
-        return None
-    from . import programs
+    from .children import call_in_child
 
     settings = {"CUDA_VISIBLE_DEVICES": visible, "CUDA_DEVICE_ORDER": order}
-    env = {name: value for name, value in {**os.environ, **settings}.items() if value is not None}
-    script = os.path.join(os.path.dirname(__file__), "cuda_child.py")
-    finished = programs.run([sys.executable, "-I", "-S", script], _CUDA_SECONDS, env)
+    finished = call_in_child(f"{__package__}.cuda_child:print_gpus", timeout=_CUDA_SECONDS, variables=settings)
     if finished.status != 0:
         return None
     answer = json.loads(finished.output.splitlines()[-1])

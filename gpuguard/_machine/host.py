@@ -123,9 +123,18 @@ def _caches() -> dict[str, Path]:
 
 def _is_usable(cache: Path) -> bool:
     nearest = next((folder for folder in (cache, *cache.parents) if os.path.exists(folder)), None)
-    if nearest is None or not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        return False
-    return sys.platform != "linux" or not os.statvfs(nearest).f_flag & os.ST_NOEXEC
+    return nearest is not None and why_unusable(nearest) is None
+
+
+def why_unusable(folder: str | Path) -> str | None:
+    """What stops an existing folder from holding compiled modules."""
+    if not os.path.isdir(folder):
+        return "it is not a folder"
+    if not os.access(folder, os.W_OK | os.X_OK):
+        return "it is read-only"
+    if sys.platform == "linux" and os.statvfs(folder).f_flag & os.ST_NOEXEC:
+        return "it is mounted noexec"
+    return None
 
 
 def _cache_root() -> Path:

@@ -11,8 +11,8 @@ from pathlib import Path, PurePath
 
 from gpuguard._compat.toolkits import Release
 
-from .cuda_wheels import search_path
-from .distributions import source_of
+from .cuda_wheels import differs, libraries_in, search_path
+from .inventory import read_text
 
 # These find each other by name at run time, and so through the library path.
 _SHARED = re.compile(r"lib(cudnn\w*|cublas(Lt)?|cusparse|nvJitLink|nccl)\.so\.\d+|cudnn\w*\.dll")
@@ -36,10 +36,10 @@ class Libraries:
 
 def read_libraries(torch_folder: Path | None) -> Libraries:
     entries = search_path()
-    own = [*torch_folder.parent.glob("nvidia/*/lib/*"), *torch_folder.glob("lib/*")] if torch_folder and entries else []
-    shared = [library for library in own if _SHARED.fullmatch(library.name)]
+    folders = [*torch_folder.parent.glob("nvidia/*/lib"), torch_folder / "lib"] if torch_folder and entries else []
+    shared = {name: library for name, library in libraries_in(folders).items() if _SHARED.fullmatch(name)}
     toolkit = Path(setting) if (setting := os.environ.get("CUDA_PATH")) else None
-    release = toolkit and re.search(r"#define CUDA_VERSION (\d+)", source_of(toolkit / "include" / "cuda.h"))
+    release = toolkit and re.search(r"#define CUDA_VERSION (\d+)", read_text(toolkit / "include" / "cuda.h"))
     return Libraries(
         tuple(_read_folder(entry, shared) for entry in entries),
         "microsoft" in platform.release().lower(),
@@ -49,14 +49,9 @@ def read_libraries(torch_folder: Path | None) -> Libraries:
     )
 
 
-def _read_folder(entry: str, shared: list[Path]) -> LibraryFolder:
-    differing = (library.name for library in shared if _size(Path(entry, library.name)) not in (None, _size(library)))
+def _read_folder(entry: str, shared: Mapping[str, Path]) -> LibraryFolder:
+    differing = (
+        name for name, other in libraries_in([entry]).items() if name in shared and differs(shared[name], other)
+    )
     libcuda = Path(entry, "libcuda.so.1")
-    return LibraryFolder(entry, tuple(sorted(differing)), libcuda.resolve() if _size(libcuda) is not None else None)
-
-
-def _size(path: Path) -> int | None:
-    try:
-        return path.stat().st_size
-    except OSError:
-        return None
+    return LibraryFolder(entry, tuple(sorted(differing)), libcuda.resolve() if os.path.exists(libcuda) else None)

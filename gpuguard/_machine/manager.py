@@ -8,7 +8,7 @@ import sysconfig
 from pathlib import Path, PurePath
 from typing import Literal, NamedTuple
 
-from gpuguard._compat.wheels import STACK
+from gpuguard._compat.companions import STACK
 
 from .inventory import installed_distributions, read_text
 from .programs import on_path

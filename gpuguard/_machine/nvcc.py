@@ -12,6 +12,7 @@ from gpuguard._compat.toolkits import Release
 
 from . import programs
 from .inventory import read_text
+from .toolkits import nvidias_folders
 
 _SECONDS = 20
 _FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
@@ -31,24 +32,19 @@ class Nvcc(NamedTuple):
 
 
 def find_nvcc() -> tuple[Path, str] | None:
-    """Where torch's cpp_extension, DeepSpeed and FlashInfer all look, and the variable that sends them there."""
+    """Where torch's cpp_extension and the packages that imitate it look, and the variable that sends them there."""
     for variable in ("CUDA_HOME", "CUDA_PATH"):
         if home := os.environ.get(variable):
             return Path(home, "bin", programs.executable("nvcc")), variable
-    toolkits = installed_toolkits()
-    usual = next(iter(toolkits.values()), None) if sys.platform == "win32" else toolkits.get("cuda")
-    found = programs.on_path("nvcc") or usual
+    usual = installed_toolkits().values() if sys.platform == "win32" else Path("/usr/local/cuda/bin").glob("nvcc")
+    found = programs.on_path("nvcc") or next(iter(usual), None)
     return (found, "") if found else None
 
 
 def installed_toolkits() -> dict[str, Path]:
-    """The nvcc of each toolkit in the usual place, by its folder's name."""
-    if sys.platform == "win32":
-        root = Path(os.environ.get("PROGRAMFILES", r"C:\Program Files"), "NVIDIA GPU Computing Toolkit", "CUDA")
-        found = root.glob("v*.*/bin/nvcc.exe")
-    else:
-        found = Path("/usr/local").glob("cuda*/bin/nvcc")
-    return {path.parent.parent.name: path for path in sorted(found)}
+    """The nvcc of each toolkit in a usual place, by its folder's name."""
+    found = {folder.name: folder / "bin" / programs.executable("nvcc") for folder in nvidias_folders()}
+    return {name: nvcc for name, nvcc in found.items() if os.path.exists(nvcc)}
 
 
 def read_nvcc() -> Nvcc | None:

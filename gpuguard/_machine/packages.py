@@ -5,15 +5,10 @@ from __future__ import annotations
 import importlib.util
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from .inventory import canonical, installed_distributions
-
-
-class Requirement(NamedTuple):
-    specifier: SpecifierSet
 
 
 def installed_version(distribution: str) -> str | None:
@@ -21,12 +16,12 @@ def installed_version(distribution: str) -> str | None:
     return (found and found.version) or None
 
 
-def required_versions(distribution: str, dependency: str) -> Requirement | None:
+def required_versions(distribution: str, dependency: str) -> SpecifierSet | None:
     """What an installed distribution asks of a dependency, on whichever platform."""
     found = installed_distributions().get(canonical(distribution))
     clauses = found.requirements().get(dependency) if found else None
     try:
-        return None if clauses is None else Requirement(SpecifierSet(clauses))
+        return None if clauses is None else SpecifierSet(clauses)
     except InvalidSpecifier:
         return None
 
@@ -40,6 +35,14 @@ def package_folder(name: str) -> Path | None:
         spec = None if name in sys.modules else importlib.util.find_spec(name)
         folders = spec.submodule_search_locations if spec else None
     return next((Path(folder) for folder in folders or ()), None)
+
+
+def module_file(name: str) -> Path | None:
+    try:
+        spec = importlib.util.find_spec(name)
+    except ValueError:  # in sys.modules, without a spec
+        return None
+    return Path(spec.origin) if spec and spec.origin else None
 
 
 def is_triton_imported(folder: Path) -> bool:

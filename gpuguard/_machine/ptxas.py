@@ -15,6 +15,7 @@ from gpuguard._compat.toolkits import Release
 
 from . import programs
 from .packages import package_folder
+from .toolkits import toolkit_folders
 
 ANSWER_SECONDS = 20  # it needs 10 ms, unless a virus scanner reads it first
 
@@ -103,14 +104,3 @@ def _places() -> Iterator[Path]:
         yield toolkit / "bin" / ptxas
     if on_path := programs.on_path("ptxas"):
         yield on_path
-
-
-def toolkit_folders() -> Iterator[Path]:
-    yield from (Path(folder) for name in ("CUDA_PATH", "CUDA_HOME") if (folder := os.environ.get(name)))
-    if sys.platform == "win32":
-        yield Path(sys.prefix, "Library")  # conda
-        vendor = Path(os.environ.get("PROGRAMFILES", r"C:\Program Files"), "NVIDIA GPU Computing Toolkit", "CUDA")
-        yield from sorted(vendor.glob("v*"), reverse=True)
-    else:
-        yield Path(sys.prefix)
-        yield from sorted([*Path("/usr/local").glob("cuda*"), *Path("/opt").glob("cuda*")], reverse=True)

@@ -9,6 +9,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from .inventory import read_text
+
 
 class PythonOrigin(NamedTuple):
     system: str = "debian"  # the family of the Linux distribution; "": another, or no Linux
@@ -34,7 +36,4 @@ def read_python_origin() -> PythonOrigin:
 
 
 def is_made_by_uv() -> bool:
-    try:
-        return bool(re.search(rb"(?m)^uv *=", Path(sys.prefix, "pyvenv.cfg").read_bytes()))
-    except OSError:
-        return False
+    return bool(re.search(r"(?m)^uv *=", read_text(Path(sys.prefix, "pyvenv.cfg"))))

@@ -12,6 +12,11 @@ from types import ModuleType
 from gpuguard._compat.architectures import Target, parse_targets
 from gpuguard._compat.toolkits import Release
 
+from .binaries import is_damaged
+from .inventory import read_text
+
+_LIBRARIES = ("_C.*.so", "_C.*.pyd", "lib/lib*.so", "lib/c10*.dll", "lib/torch*.dll")
+
 
 @dataclass(frozen=True)
 class TorchBuild:
@@ -34,13 +39,13 @@ def imported_build(torch: ModuleType) -> TorchBuild:
 
 def read_build(folder: Path) -> TorchBuild | None:
     """The build in this package folder. None: it holds no whole torch."""
-    settings = dict(re.findall(r"""(?m)^(\w+)\b[^=\n]*= *['"](\d[^'"]*)['"]""", _read(folder / "version.py")))
+    settings = dict(re.findall(r"""(?m)^(\w+)\b[^=\n]*= *['"](\d[^'"]*)['"]""", read_text(folder / "version.py")))
     return _build(settings, folder) if re.match(r"\d+\.\d+", settings.get("__version__", "")) else None
 
 
 @functools.cache
 def _targets(folder: Path) -> tuple[Target, ...]:
-    nvcc_flags = _read(folder / "include" / "ATen" / "cuda" / "CUDAConfig.h")
+    nvcc_flags = read_text(folder / "include" / "ATen" / "cuda" / "CUDAConfig.h")
     return parse_targets(" ".join(re.findall(r"code=(\w+)", nvcc_flags)) or _compiled_in_targets(folder))
 
 
@@ -53,8 +58,6 @@ def _compiled_in_targets(folder: Path) -> str:
     return ""
 
 
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8", errors="replace")
-    except OSError:
-        return ""
+def first_damaged_library(folder: Path) -> Path | None:
+    libraries = [path for pattern in _LIBRARIES for path in folder.glob(pattern)]
+    return next(filter(is_damaged, libraries), None) if libraries else folder / "_C"

@@ -5,23 +5,17 @@ from __future__ import annotations
 import json
 import os
 import re
-import sys
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from . import programs
+from .children import call_in_child, import_path, scratch_folder
 from .triton_questions import Answers
 
 ANSWER_SECONDS = 60
 TRIAL_SECONDS = 300
 
-# An embedded Python ignores PYTHONPATH.
-_START = (
-    "import json, runpy, sys; sys.path[:] = json.loads(sys.argv.pop()); "
-    "runpy.run_path(sys.argv.pop(), run_name='__main__')"
-)
 _ABORT = re.compile(r"LLVM ERROR.*|Assertion.*failed.*|UNREACHABLE.*")
 _REFUSAL = re.compile(r"'sm_\w+' is not a recognized processor|pass failed: .*")
 
@@ -34,17 +28,12 @@ class Trial(NamedTuple):
     refusal: str = ""  # a complaint that the process survives
 
 
-def _run(script: str, argument: object, triton: Path, scratch: str, seconds: float) -> programs.Finished:
-    if getattr(sys, "frozen", False):
-        return programs.Finished(None, "this program is frozen, and has no Python to start")
-    here = {"", os.getcwd()}
-    path = [os.path.abspath(entry) for entry in sys.path if entry not in here]
+def _run(function: str, triton: Path, scratch: str, seconds: float, *arguments: object) -> programs.Finished:
+    path = [entry for entry in import_path() if entry != os.getcwd()]
     if not _is_first_on(path, triton):
         path.insert(0, os.path.abspath(triton.parent))
-    env = {name: value for name, value in os.environ.items() if not name.startswith(("GPUGUARD_", "TRITON_CACHE_"))}
-    env |= {"GPUGUARD_MODE": "off", "TRITON_CACHE_DIR": scratch, "TRITON_INTERPRET": "0"}
-    arguments = json.dumps(argument), str(Path(__file__).with_name(script)), json.dumps(path)
-    return programs.run([sys.executable, "-c", _START, *arguments], seconds, env, cwd=scratch)
+    variables = {"TRITON_CACHE_DIR": scratch, "TRITON_CACHE_MANAGER": None, "TRITON_INTERPRET": "0"}
+    return call_in_child(f"{__package__}.{function}", *arguments, timeout=seconds, variables=variables, path=path)
 
 
 def _is_first_on(path: list[str], triton: Path) -> bool:
@@ -54,8 +43,8 @@ def _is_first_on(path: list[str], triton: Path) -> bool:
 
 def ask_in_child(triton: Path, arch: int) -> Answers | None:
     """None also where Triton cannot be imported."""
-    with tempfile.TemporaryDirectory() as scratch:
-        finished = _run("triton_questions.py", arch, triton, scratch, ANSWER_SECONDS)
+    with scratch_folder() as scratch:
+        finished = _run("triton_questions:print_answers", triton, scratch, ANSWER_SECONDS, arch)
     lines = [line for line in finished.output.splitlines() if line.startswith('{"version"')]
     answers: Answers | None = json.loads(lines[-1]) if lines else None
     return answers
@@ -63,11 +52,10 @@ def ask_in_child(triton: Path, arch: int) -> Answers | None:
 
 def compile_in_child(triton: Path, arch: int, options: Mapping[str, object], ttir: str | None = None) -> Trial:
     """Lower this kernel to PTX; without one, a reduction and a large product."""
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         file = Path(scratch, "kernel.ttir")
         file.write_text(ttir or "", encoding="utf-8")
-        argument = {"arch": arch, "options": options, "file": ttir and str(file)}
-        finished = _run("triton_trial_child.py", argument, triton, scratch, TRIAL_SECONDS)
+        finished = _run("triton_trial_child:main", triton, scratch, TRIAL_SECONDS, arch, options, ttir and str(file))
     if finished.timed_out and ttir:  # some passes of Triton 3.2 never end on Volta
         return Trial(abort=finished.output)
     refusal = _REFUSAL.search(finished.output)

@@ -11,7 +11,7 @@ from pathlib import Path
 from gpuguard._compat import toolkits
 from gpuguard._compat.toolkits import Release
 from gpuguard._compat.triton_gpus import bundled_ptxas, is_proven
-from gpuguard._core.state import FailureCache
+from gpuguard._core.state import BoundedCache
 
 from .packages import is_triton_imported
 from .programs import on_path
@@ -19,7 +19,7 @@ from .ptxas import PtxasError, inspect_ptxas
 
 _LOWEST_TRIAL_PTX = Release(8, 7)
 
-_installs: FailureCache[Hashable, TritonInstall | None] = FailureCache()
+_installs: BoundedCache[Hashable, TritonInstall | None] = BoundedCache()
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Asking an imported Triton how it assembles for a card. Run as a script, it prints the answers as JSON.
+"""Asking an imported Triton how it assembles for a card.
 
 Forks and post-releases each choose their ptxas in their own way, so only Triton's own functions can say. They run here
 as copies whose globals start no program, which leaves Triton itself untouched.
@@ -156,7 +156,7 @@ def ask(arch: int) -> Answers | None:
     )
 
 
-if __name__ == "__main__":
+def print_answers(arch: int) -> None:
     import triton  # noqa: F401
 
-    print(json.dumps(ask(json.loads(sys.argv[1]))))
+    print(json.dumps(ask(arch)))

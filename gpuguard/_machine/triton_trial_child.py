@@ -1,11 +1,9 @@
-"""A script that lowers kernels to PTX, where an abort of Triton's compiler ends no job.
+"""Lowering kernels to PTX in a child, where an abort of Triton's compiler ends no job.
 
-Its argument is JSON: the `arch`, Triton's `options`, and a TTIR `file`. Without a file it tries kernels of its own.
-Triton reads annotations, and old releases take only `constexpr`.
+Without a TTIR file it tries kernels of its own. Triton reads annotations, and old releases take only `constexpr`.
 """
 # mypy: disable-error-code="no-untyped-def, no-untyped-call, untyped-decorator"
 
-import json
 import sys
 
 import triton
@@ -57,7 +55,3 @@ def main(arch, options, file=None):
             pass
         except (RuntimeError, IndexError) as error:  # how its passes fail
             sys.exit(f"pass failed: {error}")
-
-
-if __name__ == "__main__":
-    main(**json.loads(sys.argv[1]))

@@ -10,14 +10,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gpuguard._core.state import FailureCache
+from gpuguard._core.state import BoundedCache
 
 from .packages import is_triton_imported
 from .triton_children import Trial, compile_in_child
 
 _FILE = "gpuguard.trial"
 
-_results: FailureCache[str, Trial] = FailureCache()
+_results: BoundedCache[str, Trial] = BoundedCache()
 
 
 def try_in_child(

@@ -15,7 +15,7 @@ from gpuguard._core.dynamo import untraced
 from gpuguard._core.errors import GuardError
 from gpuguard._core.ladder import Fault, is_diagnosed
 from gpuguard._core.policy import Scope
-from gpuguard._core.state import FailureCache
+from gpuguard._core.state import BoundedCache
 from gpuguard._recovery import find_fault
 
 from . import savepoint
@@ -45,7 +45,7 @@ class Remedy:
     function: Callable[..., Any]
     fallback: Callable[..., Any] | None
     retry: bool
-    faults: FailureCache[Hashable, tuple[Fault, bool]] = field(default_factory=FailureCache)  # true: use the retry
+    faults: BoundedCache[Hashable, tuple[Fault, bool]] = field(default_factory=BoundedCache)  # true: use the retry
     proven: set[Hashable] = field(default_factory=set)
     running: set[weakref.ref[Attempts]] = field(default_factory=set)
 

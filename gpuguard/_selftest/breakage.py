@@ -9,12 +9,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuguard._machine.children import empty_caches, import_path
 from gpuguard._machine.packages import package_folder
 
 # With one of these set, a check would pass without running what it names.
 _NOT_INHERITED = (
-    "GPUGUARD_",
-    "_GPUGUARD_REPORT",
+    "GPUGUARD_EXECUTOR_REWRITES",
     "CUDA_LAUNCH_BLOCKING",
     "TORCH_COMPILE_DISABLE",
     "TORCHDYNAMO_DISABLE",
@@ -36,20 +36,17 @@ _CACHED_CODE = (".cubin", ".py", ".so", ".pyd")
 class ChildMachine:
     scratch: Path
     cuda: str  # torch's release of it
-    env: dict[str, str]
+    env: dict[str, str | None]  # the changes; None removes a variable
     path: list[str]  # `sys.path`
 
     def use_caches(self, name: str) -> None:
-        """A kernel in the cache would hide a broken compiler. The names are short, for Windows' limit on paths."""
-        self.env["TRITON_CACHE_DIR"] = str(self.scratch / name / "t")
-        self.env["TORCHINDUCTOR_CACHE_DIR"] = str(self.scratch / name / "i")
+        self.env |= empty_caches(self.scratch / name)
 
 
 def prepare(setup: str, scratch: Path, cuda: str) -> ChildMachine:
-    env = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
+    env: dict[str, str | None] = dict.fromkeys(_NOT_INHERITED)
     env |= dict.fromkeys(("XDG_CACHE_HOME", "LOCALAPPDATA"), str(scratch))  # the guard's private cache
-    env["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # a pool of workers takes longer to start than these kernels to compile
-    machine = ChildMachine(scratch, cuda, env, [os.path.abspath(entry) for entry in sys.path])
+    machine = ChildMachine(scratch, cuda, env, import_path())
     machine.use_caches("h")
     if spoil := SETUPS[setup]:
         spoil(machine)
@@ -61,16 +58,13 @@ def _hide_compilers(machine: ChildMachine) -> None:
     if sys.platform == "win32":  # triton-windows brings a compiler, and torch needs PATH for its DLLs
         machine.env |= dict.fromkeys(("CC", "CXX"), str(machine.scratch / "absent" / "cl.exe"))
     else:
-        machine.env["PATH"] = str(machine.scratch / "absent")
-        for variable in ("CC", "CXX"):
-            machine.env.pop(variable, None)
+        machine.env |= {"PATH": str(machine.scratch / "absent"), "CC": None, "CXX": None}
 
 
 def _remove_ptxas(machine: ChildMachine) -> None:
     """Triton always falls back on its own copy, so the child gets a mirror of the package without it."""
     machine.use_caches("m")
-    for variable in _PTXAS_VARIABLES:
-        machine.env.pop(variable, None)
+    machine.env |= dict.fromkeys(_PTXAS_VARIABLES)
     triton, mirror = package_folder("triton"), machine.scratch / "mirror"
     if triton and not mirror.exists():
         shutil.copytree(triton, mirror / "triton", ignore=_assemblers, copy_function=_link_or_copy)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import itertools
 import json
-import sys
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
@@ -14,8 +12,8 @@ from pathlib import Path
 from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._diagnosis.checks.torch_cuda import check_torch
 from gpuguard._doctor.predictions import ROWS, find_faults, read_machine_and_packages
-from gpuguard._doctor.probes import run_child
 from gpuguard._doctor.report import conclude
+from gpuguard._machine.children import call_in_child, scratch_folder
 from gpuguard._machine.programs import Finished
 
 from . import breakage
@@ -24,11 +22,6 @@ from .results import Check, Result, SelftestReport
 DEFAULT_SECONDS = 285  # with the start and the clearing up, under five minutes
 
 _LONGEST_SHARE = 0.6  # of the time, for one child: if it hangs, the others still get their turn
-_START = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from gpuguard._doctor.probe_child import main; "
-    f"main(sys.argv[1], '{__package__}.child', 'main', sys.argv[2])"
-)
-
 Progress = Callable[[int, str], None]  # the number of checks done, and the groups that now run
 
 
@@ -42,7 +35,7 @@ def run_checks(
     gpu = str(machine.gpus[0]) if machine.has_usable_gpu else None
     reasons = {check.name: _why_not(check, machine, absent) for check in checks}
     results = {name: Result(name, "skipped", why) for name, why in reasons.items() if why}
-    with tempfile.TemporaryDirectory(prefix="gg", ignore_cleanup_errors=True) as scratch:
+    with scratch_folder() as scratch:
         children = _Children(Path(scratch), machine, deadline, seconds * _LONGEST_SHARE)
         for _, together in itertools.groupby([c for c in checks if c.name not in results], lambda check: check.setup):
             waiting = list(together)
@@ -64,9 +57,9 @@ def _why_not(check: Check, machine: MachineInfo, absent: set[str]) -> str | None
 
 def _runs_on_card(check: Check, machine: MachineInfo) -> bool:
     """Borrowed kernels are for a card that torch has no code for, so they are checked there too."""
-    if machine.has_usable_gpu or check.group != "borrowed" or not machine.torch_on_gpus:
+    if machine.has_usable_gpu or check.group != "borrowed" or not machine.torch:
         return machine.has_usable_gpu
-    errors = {each.code for each in check_torch(machine.torch_on_gpus) if each.severity == "error"}
+    errors = {each.code for each in check_torch(machine) if each.severity == "error"}
     return errors == {"torch-lacks-gpu-arch"}
 
 
@@ -91,8 +84,8 @@ class _Children:
         device = "cuda" if _runs_on_card(checks[0], self.machine) else "cpu"
         orders.write_text(json.dumps({"device": device, "results": str(lines), "checks": list(map(asdict, checks))}))
         lines.write_text("")
-        command = [sys.executable, "-c", _START, json.dumps(child.path), str(orders)]
-        finished = run_child(command, child.env, self.scratch / "log", min(left, self.longest))
+        seconds, main = min(left, self.longest), f"{__package__}.child:main"
+        finished = call_in_child(main, str(orders), timeout=seconds, mode="", variables=child.env, path=child.path)
         *whole_lines, _ = lines.read_text().split("\n")
         results = [Result(**json.loads(line)) for line in whole_lines]
         if len(results) == len(checks) or (results and finished.status == 0):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import subprocess
 import sys
 from pathlib import Path
+
+from gpuguard._core.files import write_whole
 
 _START_SECONDS = 120
 _FIRST_WITH_START_FILES = (3, 15)  # they replace the import lines of .pth files, which 3.18 is to ignore
@@ -30,16 +31,8 @@ def remove(site: Path, name: str) -> None:
 
 def write_for_all(path: Path, content: bytes) -> None:
     """Every user's Python must be able to read it, whatever the umask, and none must read half of it."""
-    if path.is_file() and path.read_bytes() == content and is_readable_by_all(path):
-        return
-    draft = path.with_suffix(f".{os.getpid()}.tmp")
-    try:
-        draft.write_bytes(content)
-        draft.chmod(0o644)
-        draft.replace(path)
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+    if not (path.is_file() and path.read_bytes() == content and is_readable_by_all(path)):
+        write_whole(path, content, 0o644)
 
 
 def is_readable_by_all(path: Path) -> bool:

@@ -11,8 +11,7 @@ from gpuguard._compat.windows import MAX_PATH as MAX_PATH
 from gpuguard._core.errors import PrecheckFailed
 from gpuguard._core.record import Diagnosis
 from gpuguard._diagnosis import messages
-
-from .private_cache import why_unusable
+from gpuguard._machine.host import why_unusable
 
 CORRUPT, RACE, TOO_LONG, UNUSABLE = CODES = ("cache-corrupt", "cache-race", "path-too-long", "cache-unusable")
 _MAX_FOLDER_PATH = MAX_PATH - 12  # Windows keeps room for an 8.3 name

@@ -13,19 +13,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from gpuguard._machine.host import why_unusable
+
 _LEAST_ROOM = 16 << 20
 _SHARED_FOLDERS = ("/var/tmp", "/dev/shm")
-
-
-def why_unusable(folder: str | Path) -> str | None:
-    """What stops an existing folder from holding compiled modules."""
-    if not os.path.isdir(folder):
-        return "it is not a folder"
-    if not os.access(folder, os.W_OK | os.X_OK):
-        return "it is read-only"
-    if sys.platform == "linux" and os.statvfs(folder).f_flag & os.ST_NOEXEC:
-        return "it is mounted noexec"
-    return None
 
 
 def private_roots() -> Iterator[Path]:

@@ -7,19 +7,20 @@ from pathlib import Path
 import pytest
 
 from gpuguard._compat.architectures import parse_targets
-from gpuguard._compat.attention import why_flash_unsupported, why_sage_unsupported
-from gpuguard._compat.attention_builds import Stack, flash_attn_wheel
+from gpuguard._compat.attention_builds import Stack
 from gpuguard._compat.toolkits import Release
 from gpuguard._core import policy
 from gpuguard._core.fixes import package_changes
 from gpuguard._doctor.predictions import find_faults, predict_outcomes
-from gpuguard._integrations.flash_attn import doctor as flash_doctor
-from gpuguard._integrations.flash_attn.doctor import FlashPackage
-from gpuguard._integrations.sageattention import doctor as sage_doctor
-from gpuguard._integrations.sageattention.doctor import SagePackage
-from gpuguard._machine.distributions import TritonPackage
 from gpuguard._machine.fatbins import read_targets
 from gpuguard._machine.packages import package_folder
+from gpuguard._machine.triton_package import TritonPackage
+from gpuguard._packages.flash_attn import doctor as flash_doctor
+from gpuguard._packages.flash_attn.doctor import FlashPackage
+from gpuguard._packages.flash_attn.rules import flash_attn_wheel, why_flash_unsupported
+from gpuguard._packages.sageattention import doctor as sage_doctor
+from gpuguard._packages.sageattention.doctor import SagePackage
+from gpuguard._packages.sageattention.rules import why_sage_unsupported
 from tests.attention.packages import flash_attn_without_kernels, kernels_from_torch
 from tests.device.machines import linux, windows
 from tests.support.machine import ROOT

@@ -11,10 +11,10 @@ import gpuguard
 from gpuguard._attention import backends, chunked, fused
 from gpuguard._attention.function_guard import guard
 from gpuguard._attention.supplied import new_module
-from gpuguard._integrations.flash_attn import padding, rotary
-from gpuguard._integrations.flash_attn.stand_ins import for_a_framework
-from gpuguard._integrations.sageattention import stand_ins
-from gpuguard._integrations.sageattention.library import Sage
+from gpuguard._packages.flash_attn import padding, rotary
+from gpuguard._packages.flash_attn.stand_ins import for_a_framework
+from gpuguard._packages.sageattention import stand_ins
+from gpuguard._packages.sageattention.library import Sage
 from tests.attention import flash_reference as flash
 from tests.attention.reference import TOLERANCE, assert_close, assert_matches, attention, exact
 

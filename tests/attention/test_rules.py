@@ -1,7 +1,7 @@
 import pytest
 
 from gpuguard._compat.architectures import parse_targets
-from gpuguard._compat.attention import family, why_operator_unsupported
+from gpuguard._packages.xformers.rules import family, why_operator_unsupported
 
 WHEEL = "7.5 8.0+PTX 9.0a"
 

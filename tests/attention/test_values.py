@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from xformers.ops import fmha
 
 from gpuguard._attention import backends, chunked
-from gpuguard._integrations.xformers import biases
+from gpuguard._packages.xformers import biases
 from tests.attention import reference
 from tests.attention.biases import examples
 from tests.attention.reference import assert_close, assert_matches, exact, random

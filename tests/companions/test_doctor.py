@@ -17,18 +17,19 @@ from gpuguard._diagnosis.catalogue import describe
 from gpuguard._diagnosis.checks.findings import Finding
 from gpuguard._doctor import predictions
 from gpuguard._doctor.report import conclude
-from gpuguard._integrations.companions.packages import Package
 from gpuguard._integrations.companions.survey import Surroundings
+from gpuguard._machine.companions import Package
 from gpuguard._machine.inventory import installed_distributions
 from gpuguard._machine.nvcc import HostCompiler, Nvcc, read_nvcc
+from gpuguard._packages.ctranslate2.doctor import Needs
 from tests.companions.sites import install, needs_linux, write
 from tests.device.machines import TORCH_2_6, linux, windows
 from tests.support.overlays import overlay
 
 
-def having(*packages, **facts):
+def having(*packages, others=None, **facts):
     surroundings = Surroundings({package.name: package for package in packages}, **facts)
-    return defaultdict(lambda: None, companions=surroundings)
+    return defaultdict(lambda: None, companions=surroundings, **others or {})
 
 
 def building(cuda, host=None, builder=None, **facts):
@@ -36,7 +37,7 @@ def building(cuda, host=None, builder=None, **facts):
     return having(builders=(Package("flashinfer-python", "1.0", **builder or {}),), nvcc=nvcc, **facts)
 
 
-TORCHAUDIO = Package("torchaudio", "2.8.0", uses_torchcodec=True)
+TORCHAUDIO = Package("torchaudio", "2.8.0", needs="torchcodec")
 TOOLKITS = {"cuda-12.8": PurePosixPath("/usr/local/cuda-12.8/bin/nvcc")}
 OLD_XFORMERS = Package("xformers", "0.0.29.post3", moved_triton_api="JITFunction.src")
 ABI, AO, NVCC = "extension-abi-mismatch", "torchao-version-mismatch", "nvcc-version-mismatch"
@@ -55,7 +56,9 @@ FAULTS = {
         (ABI, "falls back", r"--no-build-isolation .* mamba-ssm==2\.2\.4"),
     ),
     "torchao older than peft allows": (
-        linux(packages=having(Package("torchao", "0.10.0"), Package("peft", "0.19.1", torchao_allowed=">=0.16.0"))),
+        linux(
+            packages=having(Package("torchao", "0.10.0"), Package("peft", "0.19.1", accepts={"torchao": ">=0.16.0"}))
+        ),
         (AO, "falls back", r"torchao==0\.17\.0"),
     ),
     "no torchcodec": (linux(86, packages=having(TORCHAUDIO)), ("torchcodec-missing", "fails", r"torchcodec==0\.7\.0$")),
@@ -72,7 +75,7 @@ FAULTS = {
         ("triton-version-mismatch", "repaired", r"triton==3\.2\.0"),
     ),
     "no cuBLAS 12": (
-        windows(86, packages=having(absent_libraries=("cublas64_12.dll", "cudnn_ops64_9.dll"))),
+        windows(86, packages=having(others={"ctranslate2": Needs(("cublas64_12.dll", "cudnn_ops64_9.dll"))})),
         ("cuda-library-conflict", "fails", r"nvidia-cublas-cu12==\S+ nvidia-cudnn-cu12==9\S+$"),
     ),
     "no nvcc": (linux(86, packages=building(None)), ("nvcc-missing", "fails", "cuda-toolkit-12-8")),
@@ -99,7 +102,7 @@ FAULTS = {
         ("cudagraphs-allocator-conflict", "works", "^export PYTORCH_ALLOC_CONF=a:1$"),
     ),
     "ComfyUI": (
-        linux(86, packages=having(has_comfyui=True)),
+        linux(86, packages=having(others={"comfyui": "1.28.0"})),
         ("cudagraphs-allocator-conflict", "works", "--disable-cuda-malloc"),
     ),
 }
@@ -178,8 +181,9 @@ def test_a_rule_that_crashes_reads_as_unknown_and_fails_the_command(monkeypatch,
     row = predictions.ROWS["companions"]
     doctor = replace(row.doctor, **{part: [crash] if part == "checks" else crash})
     monkeypatch.delenv(containment.RAISE_OWN_BUGS)
-    monkeypatch.setattr(predictions, "read_machine", lambda: linux(86))
-    monkeypatch.setattr(predictions, "ROWS", {"companions": row._replace(doctor=doctor)})
+    monkeypatch.setattr(predictions, "MachineInfo", lambda: linux(86))
+    monkeypatch.setattr(predictions, "PARTS", [row._replace(doctor=doctor)])
+    monkeypatch.setattr(predictions, "ROWS", {"companions": row})
     assert main(["doctor", "--json"]) == 1
     document = json.loads(capsys.readouterr().out)
     assert document["features"]["companions"]["outcome"] == "unknown"
@@ -196,7 +200,7 @@ def test_no_row_works_after_a_crash_in_any_rule_and_earlier_findings_are_kept(mo
 
     row = predictions.ROWS[feature]
     monkeypatch.delenv(containment.RAISE_OWN_BUGS)
-    monkeypatch.setitem(predictions.ROWS, feature, row._replace(doctor=replace(row.doctor, checks=[crash])))
+    monkeypatch.setattr(predictions, "PARTS", [row._replace(doctor=replace(row.doctor, checks=[crash]))])
     result = conclude(linux(86), predictions.find_faults(linux(86)))
     assert {each.outcome for each in result.predictions.values()} <= {"unknown", "absent"}
     assert result.predictions[feature].outcome == "unknown"
@@ -204,10 +208,14 @@ def test_no_row_works_after_a_crash_in_any_rule_and_earlier_findings_are_kept(mo
     assert found.diagnosis in result.diagnoses
 
 
-@pytest.mark.parametrize("feature", [feature for feature, row in predictions.ROWS.items() if row.doctor.read])
-def test_a_row_whose_reader_crashed_is_unknown_and_not_absent(monkeypatch, feature):
-    sites = (row.integration.site for name, row in predictions.ROWS.items() if name != feature)
-    described = replace(linux(86), packages=dict.fromkeys(sites))
+READERS = {
+    row.integration.package.rpartition(".")[2]: row.doctor.feature for row in predictions.PARTS if row.doctor.read
+}
+
+
+@pytest.mark.parametrize(("crashed", "feature"), READERS.items())
+def test_a_row_whose_reader_crashed_is_unknown_and_not_absent(monkeypatch, crashed, feature):
+    described = linux(86).but(packages=dict.fromkeys(READERS.keys() - {crashed}))
     monkeypatch.delenv(containment.RAISE_OWN_BUGS)
     assert conclude(described, predictions.find_faults(described)).predictions[feature].outcome == "unknown"
 

@@ -1,4 +1,4 @@
-"""What a probe finds and what an import raises, beside a torch that imports at once."""
+"""What a look-up finds and what an import raises, beside a torch that imports at once."""
 
 import re
 import shutil
@@ -92,7 +92,7 @@ def test_a_package_that_the_program_has_made_to_work_stays(run, site, platform, 
     install(site, "torchvision", "0.19.0", {"torchvision/__init__.py": needs}, ["torch==2.4.0"])
     script = f"""
         import torch, helper
-        from gpuguard._integrations.companions import second_opinion
+        from gpuguard._integrations.hiding import second_opinion
         second_opinion.CAN_FORK = {platform == "linux"}
         print(bool(find_spec("torchvision")))
     """
@@ -134,7 +134,7 @@ def test_a_package_that_crashes_only_a_fresh_python_stays(run, site):
     assert run("import torch; torch.nms = None; assert find_spec('torchvision')").is_silent
 
 
-def test_a_probe_before_any_library_is_imported(machine, site):
+def test_a_look_up_before_any_library_is_imported(machine, site):
     script = "import gpuguard, importlib.util; assert importlib.util.find_spec('torchvision') is None"
     assert machine(overlays=[extension(site, "torchvision")], env=ALONE).python("-c", script).events
 
@@ -144,7 +144,7 @@ def test_a_sound_package_is_neither_imported_nor_tried(run, site):
     script = """
         import diffusers.utils.import_utils as answers
         assert answers._torchvision_available
-        assert not {"torchvision", "torch", "gpuguard._integrations.companions.trial"} & {*sys.modules}
+        assert not {"torchvision", "torch", "gpuguard._integrations.hiding.trial"} & {*sys.modules}
         assert "gpuguard._diagnosis.catalogue" not in sys.modules
     """
     assert run(script).is_silent
@@ -186,14 +186,14 @@ def test_the_programs_own_import_raises_the_same_error_with_the_diagnosis(run, s
         ("except KeyError: pass", "OSError: "),
     ],
 )
-def test_a_probe_by_import_that_is_ready_only_for_absence(run, site, handlers, outcome):
+def test_a_look_up_by_import_that_is_ready_only_for_absence(run, site, handlers, outcome):
     write(
         extension(site, "torchaudio"), {"speech.py": "import torchaudio", "app.py": f"try: import speech\n{handlers}"}
     )
     assert re.search(f"(?m)^{outcome}", run("import app", check=False).output)
 
 
-def test_lightning_which_probes_by_metadata(machine, site):
+def test_lightning_which_looks_by_metadata(machine, site):
     here = machine(overlays=[extension(site, "torchvision"), overlay("lightning-utilities==0.15.2")], env=ALONE)
     script = """if True:
         import gpuguard
@@ -227,14 +227,14 @@ def test_an_unrecognised_failure_is_left_alone(run, site, source):
     assert (outcome.status, outcome.is_silent) == (1, True)
 
 
-def test_a_library_that_probed_before_gpuguard_was_imported(run, site):
+def test_a_library_that_looked_before_gpuguard_was_imported(run, site):
     extension(site, "torchvision")
     script = "assert not answers._torchvision_available"
     assert run(script, first="import diffusers.utils.import_utils as answers").events
 
 
 @pytest.mark.parametrize("mode", ["strict", "repair"])
-def test_modes_without_fallbacks_raise_at_the_import_and_not_at_the_probe(run, site, mode):
+def test_modes_without_fallbacks_raise_at_the_import_and_not_at_the_look_up(run, site, mode):
     extension(site, "torchvision")
     script = """
         assert find_spec("torchvision") and not gpuguard.report()["events"]
@@ -293,7 +293,9 @@ def test_a_bug_of_ours_is_logged_and_changes_no_outcome(run, site, step):
     write(site, {"torchvision/__init__.py": NMS, "diffusers/broken.py": "raise KeyError"})
     script = f"""
         import ctypes, pytest
-        from gpuguard._integrations.companions import failures, installed, preloading
+        from gpuguard._diagnosis.checks import installed
+        from gpuguard._integrations.cuda_libraries import preloading
+        from gpuguard._integrations.hiding import failures
         {step} = None
         assert find_spec("torchvision")
         with pytest.raises(KeyError):

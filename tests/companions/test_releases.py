@@ -4,7 +4,7 @@ import pytest
 from packaging.specifiers import SpecifierSet
 
 from gpuguard._compat.builds import releases
-from gpuguard._compat.companions import fitting_release, release_misfit
+from gpuguard._compat.companions import builds_of, release_misfit
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def test_misfits(name, version, torch, pin, fits):
 
 @pytest.mark.parametrize("name", ["torchao", "torchcodec"])
 def test_no_advised_release_is_a_misfit(name):
-    advised = {row.torch: fitting_release(name, row.torch) for row in releases()}
+    advised = {row.torch: builds_of(name).release_for(row.torch) for row in releases()}
     assert all(advised[torch] for torch in ("2.6.0", "2.8.0", "2.16.0"))
     assert not any(release_misfit(name, version, torch) for torch, version in advised.items() if version)
 
@@ -49,4 +49,4 @@ def test_no_advised_release_is_a_misfit(name):
     ],
 )
 def test_fitting_releases(arguments, release):
-    assert fitting_release(*arguments) == release
+    assert builds_of(arguments[0]).release_for(*arguments[1:]) == release

@@ -4,6 +4,8 @@ import ast
 import graphlib
 import re
 
+import pytest
+
 from gpuguard._integrations import INTEGRATIONS
 from tests.support.machine import ROOT
 from tests.support.sources import imported_names, modules
@@ -27,14 +29,24 @@ def documented_layers():
     return {part: row for row, cell in enumerate(cells) for part in re.findall(r"`(\w+)", cell)}
 
 
+# A package's folder spans the layers: each kind of module in it lies with those that load it.
+KINDS = {"builds": "_compat", "rules": "_compat", "files": "_machine", "causes": "_diagnosis"}
+
+
+def layer_of(name):
+    top, *below = name.split(".")[1:]
+    is_in_a_packages_folder = top == "_packages" and len(below) > 1
+    return KINDS.get(below[1], "_integrations") if is_in_a_packages_folder else top
+
+
 def test_a_folder_imports_only_from_those_above_it():
     layers = documented_layers()
-    assert set(layers) == {name.split(".")[1] for name in imports()}
+    assert set(layers) == set(map(layer_of, imports()))
     upward = [
         (name, target)
         for name, targets in imports().items()
         for target in targets
-        if layers[target.split(".")[1]] > layers[name.split(".")[1]]
+        if layers[layer_of(target)] > layers[layer_of(name)]
     ]
     assert upward == []
 
@@ -44,13 +56,32 @@ def test_there_are_no_cycles():
     assert set(order) >= set(imports())
 
 
-def test_no_integration_imports_another():
+def test_a_guard_imports_another_only_where_it_builds_on_that():
     def folder(name):
-        return re.match(r"gpuguard\._integrations\.(\w+)|", name)[1]
+        return re.match(r"gpuguard\.(?:_integrations|_packages)\.(?!profile|others|drift)(\w+)|", name)[1]
 
     pairs = {(folder(name), folder(target)) for name, targets in imports().items() for target in targets}
-    # Inductor's kernels are Triton's, so the compile guard sends Triton's repairs to its workers.
-    assert {pair for pair in pairs if all(pair) and pair[0] != pair[1]} <= {("compile", "triton")}
+    assert {pair for pair in pairs if all(pair) and pair[0] != pair[1]} == {
+        ("compile", "triton"),  # Inductor's kernels are Triton's
+        ("vllm", "compile"),
+        ("lightning", "hiding"),
+        ("ctranslate2", "cuda_libraries"),
+        ("flash_attn", "diffusers"),
+        ("sageattention", "diffusers"),
+    }
+
+
+@pytest.mark.parametrize("word", ["Step", "Call", "Plan", "Run", "Trial"])
+def test_a_general_word_names_one_type(word):
+    def defined_by(node):
+        return getattr(node.targets[0] if isinstance(node, ast.Assign) else node, "id", getattr(node, "name", ""))
+
+    homes = [name for name, tree in modules().items() if word in (defined_by(n).lstrip("_") for n in tree.body)]
+    assert len(homes) <= 1
+
+
+def test_the_package_keeps_within_its_budget_of_lines():
+    assert sum(path.read_bytes().count(b"\n") for path in (ROOT / "gpuguard").rglob("*.py")) < 43_000
 
 
 def test_the_core_names_no_guarded_library():

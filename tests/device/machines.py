@@ -9,12 +9,12 @@ from gpuguard._compat.install import InstallConstraints
 from gpuguard._compat.toolkits import Release
 from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._diagnosis.commands import Shell
-from gpuguard._machine.distributions import TritonPackage
 from gpuguard._machine.gpus import Driver, Gpu, NvmlInfo
 from gpuguard._machine.host import VC_RUNTIME, Compiler, Dll, Host, Windows
 from gpuguard._machine.libraries import Libraries
 from gpuguard._machine.packages import installed_version
 from gpuguard._machine.torch_build import TorchBuild
+from gpuguard._machine.triton_package import TritonPackage
 
 UP_TO_HOPPER = parse_targets("sm_50 sm_60 sm_70 sm_75 sm_80 sm_86 sm_90")
 FROM_VOLTA = parse_targets("sm_70 sm_75 sm_80 sm_86 sm_90 sm_100 sm_120")
@@ -28,7 +28,16 @@ PYTHON_HOME = PureWindowsPath(r"C:\Users\张 伟\ComfyUI\python_embeded")
 CMD, POWERSHELL = (Shell(dialect, str(PYTHON_HOME / "python.exe")) for dialect in ("cmd", "powershell"))
 
 
-def linux(*archs, torch=TORCH_2_8, driver=NEW_DRIVER, python=(3, 12), companions=None, xformers=None, **changes):
+def linux(
+    *archs,
+    torch=TORCH_2_8,
+    driver=NEW_DRIVER,
+    python=(3, 12),
+    companions=None,
+    xformers=None,
+    ptxas_statuses=(),
+    **changes,
+):
     """A healthy machine, unless told otherwise."""
     gpus = tuple(Gpu(index, f"Card {index}", arch) for index, arch in enumerate(archs))
     compiler = Compiler(PurePosixPath("/usr/bin/gcc"))
@@ -41,14 +50,16 @@ def linux(*archs, torch=TORCH_2_8, driver=NEW_DRIVER, python=(3, 12), companions
         torch_folder=None,
         torch_damage=None,
         triton=TritonPackage("3.4.0", {"triton": "3.4.0"}),
-        ptxas_statuses=(),
-        packages=defaultdict(lambda: None, xformers=xformers),  # no other guarded library is installed
+        toolchains=[],
+        packages=defaultdict(
+            lambda: None, xformers=xformers, triton=ptxas_statuses
+        ),  # no other guarded library is installed
         host=Host(compiler, compiler, Release(*python), PurePosixPath("/usr")),
         libraries=Libraries(),
         constraints=InstallConstraints(archs, driver.cuda, "linux", Release(*python), *installed, companions or {}),
         shell=Shell("posix"),
     )
-    return replace(described, **changes)
+    return described.but(**changes)
 
 
 def windows(*archs, host=None, system=None, **changes):
@@ -60,7 +71,7 @@ def windows(*archs, host=None, system=None, **changes):
         True, PureWindowsPath(r"C:\Users\me\AppData\Local\Temp\torchinductor_me\triton\0"), SYSTEM, runtime
     )
     new_host = replace(described.host, python_home=PYTHON_HOME, windows=replace(healthy, **system or {}), **host or {})
-    return replace(described, host=new_host, constraints=replace(described.constraints, platform="windows"))
+    return described.but(host=new_host, constraints=replace(described.constraints, platform="windows"))
 
 
 def card_without_code():

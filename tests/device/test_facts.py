@@ -10,10 +10,10 @@ import pytest
 from gpuguard._machine import binaries
 from gpuguard._machine.driver import driver_fault
 from gpuguard._machine.gpus import NvmlInfo
-from gpuguard._machine.launch import has_peers
 from gpuguard._machine.libraries import read_libraries
 from gpuguard._machine.memory import host_memory
 from gpuguard._machine.packages import package_folder
+from gpuguard._machine.ranks import has_peers
 
 
 @pytest.mark.skipif(package_folder("torch") is None, reason="needs torch")

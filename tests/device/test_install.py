@@ -11,10 +11,10 @@ from packaging.requirements import Requirement
 
 from gpuguard._compat.architectures import parse_targets
 from gpuguard._compat.builds import published, release_of, releases
+from gpuguard._compat.companions import STACK, companion_install
 from gpuguard._compat.install import Extension, InstallConstraints, Pin, Request
 from gpuguard._compat.planner import best_plan, choose_build
 from gpuguard._compat.toolkits import Release, first_toolkit, last_toolkit
-from gpuguard._compat.wheels import STACK, companion_install
 from gpuguard._diagnosis.checks.torch_cuda import check_torch
 from gpuguard._diagnosis.checks.torch_fixes import install_steps, planned
 from gpuguard._diagnosis.commands import Shell
@@ -187,7 +187,7 @@ def test_table_agrees_with_the_installed_wheel(tmp_path):
         pytest.skip("not a CUDA build for Linux")
     (build,) = (build for build in published("linux") if str(build) == installed.version)
     assert (build.cuda, build.targets, build.variant) == (installed.cuda, installed.targets, build.release.default)
-    assert build.release.triton in required_versions("torch", "triton").specifier
+    assert build.release.triton in required_versions("torch", "triton")
     for name in ("version.py", "lib"):  # without its headers, the architectures come from its library
         (tmp_path / name).symlink_to(folder / name)
     assert read_build(tmp_path) == installed
@@ -207,7 +207,7 @@ def test_every_recommendation_passes_the_pre_checks(archs, driver, machine, pyth
     facts = {"driver": Driver("500", Release(*driver)), "python": (3, python)}
     torch = TorchBuild(f"{release.torch}+cpu", None)
     before = machine(*archs, torch=torch, companions=dict.fromkeys(companions, "0"), **facts)
-    (diagnosis,) = check_torch(before.torch_on_gpus)
+    (diagnosis,) = check_torch(before)
     assert "--extra-index-url" not in diagnosis.fix
     build = choose_build(before.constraints)
     if build is None:
@@ -218,7 +218,7 @@ def test_every_recommendation_passes_the_pre_checks(archs, driver, machine, pyth
     )
     assert f"torch=={build} " in diagnosis.fix
     after = machine(*archs, torch=TorchBuild(str(build), build.cuda, build.targets), **facts)
-    assert check_torch(after.torch_on_gpus) == []
+    assert check_torch(after) == []
     assert build.release.supports(Release(3, python))
     assert build.cuda.major <= driver[0]
     assert max(archs) < 100 or Release.parse(build.release.triton) >= (3, 3)
@@ -228,8 +228,8 @@ def test_every_recommendation_passes_the_pre_checks(archs, driver, machine, pyth
 def test_a_torch_newer_than_the_table_is_checked_by_its_contents():
     future = TorchBuild("2.30.0+cu150", Release(15, 0), parse_targets("sm_90 sm_140"))
     assert release_of(future.version) is None
-    assert check_torch(linux(140, torch=future, driver=Driver("700", Release(15, 0))).torch_on_gpus) == []
-    (diagnosis,) = check_torch(linux(140, torch=future).torch_on_gpus)
+    assert check_torch(linux(140, torch=future, driver=Driver("700", Release(15, 0)))) == []
+    (diagnosis,) = check_torch(linux(140, torch=future))
     assert (diagnosis.code, diagnosis.fix.splitlines()) == (
         "driver-too-old",
         ["Update the NVIDIA driver to one for CUDA 15."],
@@ -238,26 +238,24 @@ def test_a_torch_newer_than_the_table_is_checked_by_its_contents():
 
 @pytest.mark.parametrize("arch", [61, 86, 89, 90])
 def test_cards_that_run_a_relatives_code_raise_no_alarm(arch):
-    assert check_torch(linux(arch, torch=TORCH_2_6, driver=OLD_DRIVER).torch_on_gpus) == []
+    assert check_torch(linux(arch, torch=TORCH_2_6, driver=OLD_DRIVER)) == []
 
 
 def test_ptx_alone_is_unknown_unless_the_driver_cannot_compile_it():
     torch = replace(TORCH_2_8, targets=parse_targets("sm_90 compute_90"))
-    severities = [
-        check_torch(linux(120, torch=torch, **d).torch_on_gpus)[0].severity for d in ({}, {"driver": OLD_DRIVER})
-    ]
+    severities = [check_torch(linux(120, torch=torch, **d))[0].severity for d in ({}, {"driver": OLD_DRIVER})]
     assert severities == ["warning", "error"]
 
 
 def test_a_newer_driver_is_not_offered_where_it_would_not_help():
     torch = TorchBuild("2.16.0+cu132", Release(13, 2), parse_targets("sm_75 sm_120"))
-    driver, architecture = check_torch(linux(61, torch=torch, driver=OLD_DRIVER).torch_on_gpus)
+    driver, architecture = check_torch(linux(61, torch=torch, driver=OLD_DRIVER))
     assert (driver.code, architecture.code) == ("driver-too-old", "torch-lacks-gpu-arch")
     assert "580" not in driver.fix
     assert "torch==2.14.1+cu126" in driver.fix
 
 
 def test_no_card_or_another_makers_build_is_no_fault():
-    assert check_torch(linux(torch=CPU_TORCH).torch_on_gpus) == []
-    (diagnosis,) = check_torch(linux(86, torch=replace(CPU_TORCH, other_gpu="hip")).torch_on_gpus)
+    assert check_torch(linux(torch=CPU_TORCH)) == []
+    (diagnosis,) = check_torch(linux(86, torch=replace(CPU_TORCH, other_gpu="hip")))
     assert diagnosis.severity == "info"

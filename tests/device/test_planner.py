@@ -8,12 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuguard._compat.builds import published
-from gpuguard._compat.companions import cuda_of
+from gpuguard._compat.companions import wheel_for
 from gpuguard._compat.install import Extension, Request
 from gpuguard._compat.planner import Planner, best_plan
 from gpuguard._compat.stack_rules import Gravity
-from gpuguard._compat.toolkits import Release
-from gpuguard._compat.wheels import wheel_for
+from gpuguard._compat.toolkits import Release, cuda_of
 from tests.device.test_install import constraints, pin, steps
 
 COMPANIONS = ("torchvision", "torchaudio", "xformers", "bitsandbytes")

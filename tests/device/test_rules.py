@@ -9,14 +9,14 @@ from gpuguard._compat.architectures import parse_targets
 from gpuguard._compat.toolkits import Release
 from gpuguard._core.policy import Settings
 from gpuguard._diagnosis.catalogue import describe
-from gpuguard._diagnosis.checks.machine_info import PtxasStatus
 from gpuguard._doctor.predictions import find_faults, predict_outcomes
-from gpuguard._integrations.xformers.package import XformersPackage
-from gpuguard._machine.distributions import TritonPackage
+from gpuguard._integrations.triton.doctor import PtxasStatus
 from gpuguard._machine.gpus import NvmlInfo
 from gpuguard._machine.host import VC_RUNTIME, Compiler, Dll
 from gpuguard._machine.libraries import Libraries, LibraryFolder
 from gpuguard._machine.ptxas import Ptxas
+from gpuguard._machine.triton_package import TritonPackage
+from gpuguard._packages.xformers.package import XformersPackage
 from tests.device.machines import CPU_TORCH, OLD_DRIVER, POWERSHELL, PYTHON_HOME, SYSTEM, TORCH_2_8, linux, windows
 
 PIP = rf'"{PYTHON_HOME}\python.exe" -m pip'
@@ -135,9 +135,7 @@ FAULTY = {
     "a ptxas from CUDA_PATH": (
         windows(
             86,
-            ptxas_statuses=(
-                PtxasStatus(86, TOOLKIT_PTXAS, "TRITON_PTXAS_PATH", describe("ptx-version-too-new"), True),
-            ),
+            ptxas_statuses=(PtxasStatus(TOOLKIT_PTXAS, "TRITON_PTXAS_PATH", describe("ptx-version-too-new"), True),),
             libraries=Libraries(cuda_path=TOOLKIT),
         ),
         ("ptx-version-too-new", "error", "repaired"),
@@ -151,7 +149,7 @@ FAULTY = {
     "the ptxas variable's old name": (
         windows(
             86,
-            ptxas_statuses=(PtxasStatus(86, TOOLKIT_PTXAS, "TRITON_PTXAS.EXE_PATH"),),
+            ptxas_statuses=(PtxasStatus(TOOLKIT_PTXAS, "TRITON_PTXAS.EXE_PATH"),),
             libraries=Libraries(ptxas_variables={"TRITON_PTXAS_PATH": r"D:\my cuda\ptxas.exe"}),
             shell=POWERSHELL,
         ),
@@ -161,7 +159,7 @@ FAULTY = {
     "the ptxas variable's new name": (
         windows(
             86,
-            ptxas_statuses=(PtxasStatus(86, TOOLKIT_PTXAS, "TRITON_PTXAS_PATH"),),
+            ptxas_statuses=(PtxasStatus(TOOLKIT_PTXAS, "TRITON_PTXAS_PATH"),),
             libraries=Libraries(ptxas_variables={"TRITON_PTXAS.EXE_PATH": r"D:\ptxas.exe"}),
         ),
         ("ptxas-variable-ignored", "warning", "works"),

@@ -124,8 +124,8 @@ def test_a_warning_is_blamed_for_an_error_that_it_can_lead_to():
     assert codes(warning + "RuntimeError: Engine core initialization failed.") == ["torch-lacks-gpu-arch"]
 
 
-@pytest.mark.parametrize("folder", ["_guards/cache_triton.py", "_integrations/triton/cache_manager.py"])
-def test_our_own_frames_only_pass_an_error_on_in_old_logs_and_new(folder):
+@pytest.mark.parametrize("folder", ["_packages/vllm/guard.py", "_integrations/triton/cache_manager.py"])
+def test_our_own_frames_only_pass_an_error_on(folder):
     log = trace(LINUX, f"triton/runtime/cache.py:put gpuguard/{folder}:guarded", "OSError: [Errno 122] Disk quota")
     assert codes(log) == ["cache-unusable"]
 

@@ -37,9 +37,7 @@ from tests.device.machines import POWERSHELL, linux, windows
 def test_a_compiler_and_headers_come_from_where_this_python_did(origin, compiler, headers):
     machine = linux(86, shell=Shell("posix", origin=origin))
     host = replace(machine.host, c=Compiler(), python_lacks=("include",), python_home=PurePosixPath("/py"))
-    (no_compiler,), (no_headers,) = (
-        check(replace(machine, host=host)) for check in (check_compilers, check_python_headers)
-    )
+    (no_compiler,), (no_headers,) = (check(machine.but(host=host)) for check in (check_compilers, check_python_headers))
     assert no_compiler.diagnosis.fix.splitlines()[-1] == compiler
     assert headers in no_headers.diagnosis.fix.splitlines()
 

@@ -75,7 +75,7 @@ def triton(folder, version):
 
 def companion(folder, name, build, *, is_plain=False):
     release, variant = release_of(build), build.partition("+")[2]
-    version = getattr(release, name) + ("" if is_plain else f"+{variant}")
+    version = release.companions[name] + ("" if is_plain else f"+{variant}")
     files = {f"{name}/__init__.py": f"built_for = '{build}'\n"}
     if name == "xformers":
         facts = {"version": {"torch": build}, "env": {"TORCH_CUDA_ARCH_LIST": "7.5 8.0+PTX"}}

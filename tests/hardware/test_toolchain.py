@@ -14,7 +14,8 @@ from gpuguard._compat import toolkits
 from gpuguard._compat.architectures import Target, covers, parse_targets
 from gpuguard._compat.toolkits import Release
 from gpuguard._diagnosis.checks.routes import choose_route
-from gpuguard._diagnosis.checks.toolchain import check_toolchain, read_toolchain
+from gpuguard._diagnosis.checks.toolchain import read_toolchain
+from gpuguard._diagnosis.checks.toolchain_faults import check_toolchain
 from gpuguard._machine import programs, ptxas
 from gpuguard._machine.gpus import Driver
 from gpuguard._machine.triton_install import read_triton

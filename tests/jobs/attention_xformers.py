@@ -16,7 +16,7 @@ from xformers.ops import fmha
 from xformers.ops import memory_efficient_attention as attention
 
 import gpuguard
-from gpuguard._integrations.xformers import faults, guard
+from gpuguard._packages.xformers import faults, guard
 from tests.attention import reference
 from tests.attention.reference import assert_close, assert_matches, exact, random
 from tests.jobs.attention_support import (

@@ -68,7 +68,7 @@ def has_a_bug_of_its_own():
     from gpuguard._integrations.device import cards
 
     del os.environ["_GPUGUARD_RAISE_OWN_BUGS"]
-    with mock.patch.object(cards, "read_torch_on_gpus", side_effect=KeyError("injected")):
+    with mock.patch.object(cards, "MachineInfo", side_effect=KeyError("injected")):
         return hard_codes()
 
 

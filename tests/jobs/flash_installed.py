@@ -19,7 +19,7 @@ import gpuguard
 from gpuguard._attention import eager, fused
 from gpuguard._compat.architectures import parse_targets
 from gpuguard._core import containment
-from gpuguard._integrations.flash_attn import library
+from gpuguard._packages.flash_attn import library
 from tests.attention import flash_reference as flash
 from tests.attention.reference import assert_close, assert_matches, attention, exact, random
 from tests.jobs import attention_support as support

@@ -60,7 +60,7 @@ def torchs_attention():
 def xformers_attention():
     from xformers.ops import memory_efficient_attention
 
-    steps = [f"_integrations.xformers.operators:{name}" for name in ("is_well_formed", "_choose", "plan")]
+    steps = [f"_packages.xformers.operators:{name}" for name in ("is_well_formed", "_choose", "plan")]
     check(lambda: memory_efficient_attention(*inputs()), *steps)
     check(lambda: memory_efficient_attention(*inputs(torch.bfloat16)), *steps)
 

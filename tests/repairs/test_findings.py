@@ -7,9 +7,9 @@ import pytest
 
 from gpuguard._compat.toolkits import Release
 from gpuguard._doctor.predictions import find_faults
-from gpuguard._machine.distributions import TritonPackage
 from gpuguard._machine.host import Compiler
 from gpuguard._machine.libraries import Libraries
+from gpuguard._machine.triton_package import TritonPackage
 from tests.device.machines import CPU_TORCH, linux, windows
 
 

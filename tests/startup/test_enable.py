@@ -10,6 +10,7 @@ import pytest
 
 import _gpuguard_hook
 from gpuguard import _lifecycle
+from gpuguard._packages import PROFILES
 from gpuguard._startup import enabling, inheritance
 from tests.support import overlays
 from tests.support.machine import ROOT, SIMGPU
@@ -30,7 +31,8 @@ def enabled(machine):
 
 
 def test_the_hook_waits_for_every_library_that_is_patched():
-    assert _lifecycle.LIBRARIES - {"IPython"} <= _gpuguard_hook.GUARDED
+    awaited = {each.modules[0] for each in PROFILES if each.is_awaited}
+    assert _lifecycle.LIBRARIES - {"IPython"} | awaited == _gpuguard_hook.GUARDED
     assert (inheritance.RUN, inheritance.AT_ONCE) == (_gpuguard_hook.RUN, _gpuguard_hook.AT_ONCE)
 
 

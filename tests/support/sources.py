@@ -19,12 +19,8 @@ def modules():
 
 
 def imported_names(tree):
-    """Yield (what it is called here, its dotted name) for the imports that run, at the top or within a function."""
-    pending = [tree]
-    while pending:
-        node = pending.pop()
-        is_for_types = isinstance(node, ast.If) and "TYPE_CHECKING" in ast.unparse(node.test)
-        pending.extend(node.orelse if is_for_types else ast.iter_child_nodes(node))
+    """Yield (what it is called here, its dotted name) for every import, also within a function or only for types."""
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from ((alias.asname or alias.name, alias.name) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):

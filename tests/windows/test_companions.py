@@ -5,8 +5,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from gpuguard._integrations.companions.ctranslate2_models import needed_libraries, out_of_reach
 from gpuguard._machine.cuda_wheels import wheel_libraries
+from gpuguard._packages.ctranslate2.guard import needed_libraries, out_of_reach
 from tests.companions.sites import ALONE, install, write
 
 

@@ -14,16 +14,15 @@ from gpuguard._diagnosis.phrases import fold
 from gpuguard._diagnosis.redundant_steps import without_redundant
 from gpuguard._machine.packages import installed_version, package_folder
 from gpuguard._machine.torch_build import read_build
+from gpuguard._packages import PROFILES
 
 from .advice import ASK_THE_DOCTOR
 from .applications import callers_in, with_switch
 from .entries import Cause, ErrorPattern, Evidence
 
-# Of two patterns that match at one place, that of the earlier family counts.
+# Of two patterns that match at one place, a package's own counts, and then that of the earlier family.
 _FAMILY_NAMES = (
     "attention_packages",
-    "torchao",
-    "torchcodec",
     "nvcc",
     "triton_compiler",
     "ptxas",
@@ -41,9 +40,12 @@ _FAMILY_NAMES = (
     "ptx_jit",
     "guard",
 )
-_MODULES = [importlib.import_module(f"{__name__}.{name}") for name in _FAMILY_NAMES]
+_MODULES = [
+    *filter(None, (profile.part("causes") for profile in PROFILES)),
+    *(importlib.import_module(f"{__name__}.{name}") for name in _FAMILY_NAMES),
+]
 
-FAMILIES: dict[str, tuple[Cause, ...]] = {module.TITLE: module.CAUSES for module in _MODULES if module.CAUSES}
+FAMILIES: dict[str, tuple[Cause, ...]] = {each.TITLE: each.CAUSES for each in _MODULES if getattr(each, "CAUSES", ())}
 CAUSES = {cause.code: cause for family in FAMILIES.values() for cause in family}
 PATTERNS: tuple[ErrorPattern, ...] = tuple(pattern for module in _MODULES for pattern in module.PATTERNS)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from gpuguard._core.fixes import Fix, Manual, PackageChange, alternatives, one_of, steps_of
 from gpuguard._diagnosis.phrases import search
+from gpuguard._packages import PROFILES
 
 from .entries import Cause, Evidence
 from .packages import packages_in
@@ -11,18 +12,6 @@ from .places import INDUCTOR_FRAMES, INDUCTOR_WRAPPERS
 
 COMPILE = "torch.compile"
 
-# An application that is built on another comes before it.
-_SHOWN_BY = {
-    "ComfyUI": ("{comfyui|custom_nodes|!!! Exception during processing}", "comfy/{ldm|model_|samplers|sd.py}"),
-    "vLLM": (
-        "vllm/{v1|engine|worker|model_executor|attention|entrypoints|config|platforms}",
-        "(EngineCore",
-        "[engine.py",
-    ),
-    "SGLang": ("sglang/srt",),
-    "diffusers": ("diffusers/{models|pipelines}",),
-    "transformers": ("transformers/{models|modeling_|integrations|generation|trainer}", "has been toggled on"),
-}
 _IN_NODES = "and choose sdpa in any node that sets an attention mode"
 _VLLM_ATTENTION = "pass `--attention-backend TRITON_ATTN`; older releases read it from VLLM_ATTENTION_BACKEND"
 _NATIVE = 'call `set_attention_backend("native")` on the model'
@@ -64,7 +53,7 @@ _SWITCHES = {
 
 
 def application_in(folded: str) -> str | None:
-    return next((name for name, phrases in _SHOWN_BY.items() if search(phrases, folded)), None)
+    return next((each.title for each in PROFILES if each.shown_by and search(each.shown_by, folded)), None)
 
 
 def callers_in(frames: str) -> dict[str, str]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from gpuguard._core.fixes import Install, Note, Run, SetVariable
 from gpuguard._diagnosis.commands import Advice, Shell
 
+from .advice import own_fix
 from .entries import Cause, ErrorPattern, Evidence, Weight
 from .places import LOADER_FAILED
 
@@ -12,21 +12,8 @@ TITLE = "Attention packages"
 
 
 def _provide_attention(evidence: Evidence, shell: Shell) -> Advice:
-    if evidence.get("package") == "sageattention":
-        name, module = "SageAttention", "sageattention"
-        needs = "Triton (triton-windows)" if shell.is_windows else "Triton"
-        install: Advice = [
-            Note(f"Or install it; it needs {needs}, and sm_80 or later:"),
-            Install(("sageattention>=1.0.6",)),
-        ]
-    else:
-        name, module = "flash-attn", "flash_attn"
-        install = [
-            Note("Or install it; it needs sm_80 or later, and where no wheel fits, nvcc and hours to build:"),
-            Run(("pip", "install", "--no-build-isolation", "flash-attn>=2.7.4")),
-        ]
-    opening = Note(f"With gpuguard on, torch's own attention can stand in for {name}:")
-    return [opening, SetVariable("GPUGUARD_PROVIDE", module), *install]
+    code = "attention-package-missing"
+    return own_fix(evidence.get("package"), code, evidence, shell) or own_fix("flash-attn", code, evidence, shell)
 
 
 CAUSES = (

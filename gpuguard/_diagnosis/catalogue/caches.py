@@ -6,11 +6,11 @@ import os
 import re
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gpuguard._compat.windows import MAX_PATH
 from gpuguard._core.fixes import Run, SetVariable
 from gpuguard._diagnosis import messages
+from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._diagnosis.commands import Advice
 from gpuguard._diagnosis.redundant_steps import WithTheGuard
 
@@ -26,24 +26,20 @@ from .places import (
     quoted_path,
 )
 
-if TYPE_CHECKING:
-    from gpuguard._diagnosis.this_machine import ThisMachine
-
-
 TITLE = "Compiler caches"
 _FILE_SYSTEM_KEY = r"HKLM\SYSTEM\CurrentControlSet\Control\FileSystem"
 ENABLE_LONG_PATHS = Run(("reg", "add", _FILE_SYSTEM_KEY, "/v", "LongPathsEnabled", "/t", "REG_DWORD", "/d", "1", "/f"))
 _DRIVE = re.compile(r"(\\?\?\\?)?[a-z]:", re.IGNORECASE)
 
 
-def _clear_caches(here: ThisMachine, evidence: Evidence) -> Advice:
+def _clear_caches(here: MachineInfo, evidence: Evidence) -> Advice:
     home = os.environ.get("TRITON_HOME") or os.path.expanduser("~")
     triton = os.environ.get("TRITON_CACHE_DIR") or Path(home, ".triton", "cache")
     inductor = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or Path(tempfile.gettempdir(), "torchinductor_*")
     return ["Stop the job, and empty these caches, which will be built again:", str(triton), str(inductor)]
 
 
-def _is_too_long(here: ThisMachine, evidence: Evidence) -> bool | None:
+def _is_too_long(here: MachineInfo, evidence: Evidence) -> bool | None:
     return True if _DRIVE.match(path := evidence.get("path", "")) and len(path) >= MAX_PATH else None
 
 

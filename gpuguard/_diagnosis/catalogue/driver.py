@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from typing import TYPE_CHECKING
 
 from gpuguard._compat.toolkits import Release
 from gpuguard._core.fixes import Note, SetVariable
 from gpuguard._diagnosis import messages
+from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._diagnosis.commands import Advice, Shell
 
 from .advice import (
@@ -21,18 +21,14 @@ from .places import (
     USING_THE_GPU,
 )
 
-if TYPE_CHECKING:
-    from gpuguard._diagnosis.this_machine import ThisMachine
-
-
 TITLE = "The driver"
 
 
-def _has_no_driver(here: ThisMachine, evidence: Evidence) -> bool | None:
+def _has_no_driver(here: MachineInfo, evidence: Evidence) -> bool | None:
     return True if here.nvml.driver is None else None
 
 
-def _hides_every_gpu(here: ThisMachine, evidence: Evidence) -> bool | None:
+def _hides_every_gpu(here: MachineInfo, evidence: Evidence) -> bool | None:
     return True if here.nvml.gpus and "CUDA_VISIBLE_DEVICES" in os.environ and not here.archs else None
 
 

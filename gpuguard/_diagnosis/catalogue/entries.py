@@ -5,13 +5,11 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from gpuguard._core.record import Severity
+from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._diagnosis.commands import Advice, Shell
-
-if TYPE_CHECKING:
-    from gpuguard._diagnosis.this_machine import ThisMachine
 
 Evidence = Mapping[str, str]
 Phrases = tuple[str, ...]
@@ -34,8 +32,8 @@ class Cause:
     severity: Severity = "error"
     lasting: bool = False  # every later compile in this process would fail in the same way
     prechecks: tuple[Literal["torch", "toolchain"], ...] = ()  # the pre-checks that can find it
-    confirm: Callable[[ThisMachine, Evidence], bool | None] | None = None  # None: the facts do not say
-    exact_fix: Callable[[ThisMachine, Evidence], Advice] | None = None  # for this machine; empty: there is none
+    confirm: Callable[[MachineInfo, Evidence], bool | None] | None = None  # None: the facts do not say
+    exact_fix: Callable[[MachineInfo, Evidence], Advice] | None = None  # for this machine; empty: there is none
     tailored_fix: Callable[[Evidence, Shell], Advice] | None = None  # from the evidence alone; it precedes `fix`
     clues: Callable[[str], Evidence] | None = None  # more evidence, from the folded text that starts at the message
     avoidable: bool = False  # an application's own switch can go round it (see `applications`)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import sys
 import sysconfig
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gpuguard._core.fixes import Run, SetVariable
 from gpuguard._diagnosis import messages
+from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._diagnosis.commands import Advice
 
 from .entries import Cause, ErrorPattern, Evidence, Weight
@@ -19,10 +19,6 @@ from .places import (
     TRITON_FRAMES,
 )
 
-if TYPE_CHECKING:
-    from gpuguard._diagnosis.this_machine import ThisMachine
-
-
 TITLE = "Host compilers"
 _BUILD_TOOLS = 'Visual Studio Build Tools with "Desktop development with C++"'
 _WORKLOAD = "--passive --add Microsoft.VisualStudio.Workload.VCTools --includeRecommended"
@@ -30,15 +26,15 @@ _INSTALL_BUILD_TOOLS = Run(("winget", "install", "Microsoft.VisualStudio.2022.Bu
 _NATIVE_PROMPT = '"x64 Native Tools Command Prompt"'
 
 
-def _refuted_off_windows(here: ThisMachine, evidence: Evidence) -> bool | None:
+def _refuted_off_windows(here: MachineInfo, evidence: Evidence) -> bool | None:
     return None if sys.platform == "win32" else False
 
 
-def _lacks_headers(here: ThisMachine, evidence: Evidence) -> bool | None:
+def _lacks_headers(here: MachineInfo, evidence: Evidence) -> bool | None:
     return None if Path(sysconfig.get_path("include"), "Python.h").exists() else True
 
 
-def _install_headers(here: ThisMachine, evidence: Evidence) -> Advice:
+def _install_headers(here: MachineInfo, evidence: Evidence) -> Advice:
     python = "{}.{}".format(*sys.version_info)
     if sys.platform == "win32":
         return [f"Copy the `include` and `libs` folders of a full Python {python} into {Path(sys.executable).parent}."]

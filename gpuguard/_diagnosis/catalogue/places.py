@@ -2,6 +2,8 @@
 
 import re
 
+from gpuguard._packages import COMPANIONS, PROFILES
+
 NO_FRAME = "(no frame)"  # the origin of an error that has no traceback
 TRITON_FRAMES = ("triton/{runtime|compiler|backends|common|third_party|knobs|windows_utils|__init__|init}",)
 INDUCTOR_FRAMES = ("torch/_inductor/",)
@@ -28,15 +30,17 @@ GENERATED_CODE = (
     "nvidia/driver.c",
 )
 
-ATTENTION_LIBRARIES = ("{flash_attn|flashinfer|xformers|sageattention|sageattn|spas_sage|mslk|natten}",)
+COMPANION = "|".join(COMPANIONS)  # these two go inside the braces of a choice
+COMPILED = "|".join(word for each in PROFILES for word in each.compiled)
+ATTENTION_LIBRARIES = tuple(word for each in PROFILES if each.is_attention for word in each.compiled)
 EXTENSIONS = (
-    *ATTENTION_LIBRARIES,
-    "{bitsandbytes|torchvision|torchaudio|torchtext|torchao|torchcodec|torchsparse|fbgemm_gpu|/apex/}",
-    "{vllm|sgl_kernel|deepspeed|transformer_engine|nunchaku|exllama|gptq|awq_|mamba_ssm|selective_scan|causal_conv1d}",
-    "{mmcv|mmdet|detectron2|maskrcnn|groundingdino|deform_attn|deform_conv|pointnet2|spconv|MinkowskiEngine}",
-    "{pytorch3d|kaolin|nvdiffrast|tinycudann|gaussian_rasterization|simple_knn|gsplat|custom_rasterizer}",
-    "torch_{scatter|sparse|cluster|spline_conv|extensions}",
+    f"{{{COMPILED}}}",
+    # Of these, only the words are known.
+    "{torchtext|torchsparse|fbgemm_gpu|/apex/|nunchaku|torch_extensions}",
+    "{mmdet|detectron2|maskrcnn|groundingdino|deform_attn|deform_conv|pointnet2|spconv|MinkowskiEngine}",
+    "{pytorch3d|kaolin|nvdiffrast|tinycudann|gaussian_rasterization|simple_knn|custom_rasterizer}",
 )
+
 _QUOTED_PATH = re.compile(r"\].{0,160}?: ?['\"]([^'\"]{1,1000})")
 
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from gpuguard._core.fixes import Install, Note, SetVariable
+from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._diagnosis.commands import Advice, Shell
 
 from .advice import (
@@ -16,16 +15,12 @@ from .places import (
     PTXAS_CODE,
 )
 
-if TYPE_CHECKING:
-    from gpuguard._diagnosis.this_machine import ThisMachine
-
-
 TITLE = "Triton's ptxas"
 
 
-def refuted_by_toolchain_check(here: ThisMachine, evidence: Evidence) -> bool | None:
+def refuted_by_toolchain_check(here: MachineInfo, evidence: Evidence) -> bool | None:
     """The check has not found this cause, so it is refuted wherever there is a toolchain to check."""
-    return None if here.toolchain_faults is None else False
+    return False if here.toolchains else None
 
 
 def _bring_ptxas_back(evidence: Evidence, shell: Shell) -> Advice:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
 
 from gpuguard._compat.toolkits import Release
 from gpuguard._core.fixes import Note
+from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._diagnosis.commands import Advice, Shell
 
 from .advice import (
@@ -17,10 +17,6 @@ from .advice import (
 from .entries import AMPERE, Cause, ErrorPattern, Evidence, Weight
 from .places import USING_THE_GPU
 
-if TYPE_CHECKING:
-    from gpuguard._diagnosis.this_machine import ThisMachine
-
-
 TITLE = "torch's build"
 _RIGHT_TORCH = (
     "`gpuguard doctor` prints the command that installs the right torch for this card and driver. Keep its "
@@ -28,15 +24,15 @@ _RIGHT_TORCH = (
 )
 
 
-def _refuted_by_torch_check(here: ThisMachine, evidence: Evidence) -> bool | None:
-    return False if here.archs and here.torch and here.torch.torch.targets else None
+def _refuted_by_torch_check(here: MachineInfo, evidence: Evidence) -> bool | None:
+    return False if here.archs and here.torch and here.torch.targets else None
 
 
-def _lacks_cuda(here: ThisMachine, evidence: Evidence) -> bool | None:
-    return here.torch.torch.cuda is None if here.torch else None
+def _lacks_cuda(here: MachineInfo, evidence: Evidence) -> bool | None:
+    return here.torch.cuda is None if here.torch else None
 
 
-def _is_below_ampere(here: ThisMachine, evidence: Evidence) -> bool | None:
+def _is_below_ampere(here: MachineInfo, evidence: Evidence) -> bool | None:
     return here.archs[0] < AMPERE if here.archs else None
 
 

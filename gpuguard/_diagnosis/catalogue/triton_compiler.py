@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
 
-from gpuguard._core.fixes import Note, steps_of
+from gpuguard._core.fixes import Note
 from gpuguard._diagnosis.checks import triton_fixes
+from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._diagnosis.commands import Advice, Shell
 from gpuguard._diagnosis.redundant_steps import WithTheGuard
 
@@ -15,6 +15,7 @@ from .advice import (
     EXAMPLE_TORCH,
     WITHOUT_COMPILE,
     arch_of,
+    own_fix,
     reinstall_torch,
     torch_for_gpu,
     triton_for_torch,
@@ -29,22 +30,15 @@ from .places import (
 )
 from .ptxas import WRONG_GPU, refuted_by_toolchain_check
 
-if TYPE_CHECKING:
-    from gpuguard._diagnosis.this_machine import ThisMachine
-
-
 TITLE = "Triton's compiler"
 _AS_TORCH_OPERATIONS = WithTheGuard("Under `gpuguard run` they run as torch operations, more slowly.")
 
 
-def _upgrade_triton(here: ThisMachine, evidence: Evidence) -> Advice:
-    for status in here.info.ptxas_statuses:
-        if status.fault and status.fault.code == "triton-too-old-for-gpu":
-            return steps_of(triton_fixes.with_exact_ptxas_fix(status.fault, status, here.info).fix)
-    return ()
+def _upgrade_triton(here: MachineInfo, evidence: Evidence) -> Advice:
+    return triton_fixes.newer_triton(here) if any(chain.why_gpu_is_unknown for chain in here.toolchains) else ()
 
 
-def _is_below_volta(here: ThisMachine, evidence: Evidence) -> bool | None:
+def _is_below_volta(here: MachineInfo, evidence: Evidence) -> bool | None:
     """Between Volta and Ampere it depends on the kernel."""
     return None if not here.archs or VOLTA <= here.archs[0] < AMPERE else here.archs[0] < VOLTA
 
@@ -60,10 +54,8 @@ def _do_without_triton(evidence: Evidence, shell: Shell) -> Advice:
     package = evidence.get("package") if "under" not in evidence else None
     older = [Note("On sm_70 and sm_75, torch 2.6 with Triton 3.2 is the last supported pair:")]
     older_pair = [*older, *reinstall_torch({"torch": "2.6.0+cu126"})] if (arch_of(evidence) or VOLTA) >= VOLTA else []
-    if package == "sageattention":
-        return ["SageAttention needs sm_80 or later: use `scaled_dot_product_attention` in its place."]
     if package:
-        return [
+        return own_fix(package, "gpu-too-old-for-triton", evidence, shell) or [
             f"Turn off the Triton kernels of {package}.",
             _AS_TORCH_OPERATIONS,
             *older_pair,

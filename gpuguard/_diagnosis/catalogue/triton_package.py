@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from gpuguard._core.fixes import Note, Run, Uninstall
 from gpuguard._diagnosis.checks import triton_fixes
+from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._diagnosis.commands import Advice, Shell
 
 from .advice import (
@@ -17,17 +16,14 @@ from .places import (
     INDUCTOR_WRAPPERS,
 )
 
-if TYPE_CHECKING:
-    from gpuguard._diagnosis.this_machine import ThisMachine
-
 TITLE = "The Triton package"
 
 
-def _reinstall_triton(here: ThisMachine, evidence: Evidence) -> Advice:
-    return triton_fixes.reinstall_triton(here.info) if triton_fixes.wanted_release(here.info) else ()
+def _reinstall_triton(here: MachineInfo, evidence: Evidence) -> Advice:
+    return triton_fixes.reinstall_triton(here) if triton_fixes.wanted_release(here) else ()
 
 
-def _leave_one_triton(here: ThisMachine, evidence: Evidence) -> Advice:
+def _leave_one_triton(here: MachineInfo, evidence: Evidence) -> Advice:
     steps = _reinstall_triton(here, evidence)
     return steps and ["Rename any triton.py or triton folder of your own. If there is none:", *steps]
 

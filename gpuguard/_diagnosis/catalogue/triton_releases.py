@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
 
-from gpuguard._core.fixes import Install, Note, Run
+from gpuguard._core.fixes import Note, Run
 from gpuguard._diagnosis.checks import triton_fixes
+from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._diagnosis.commands import Advice, Shell
 
 from .advice import (
     install_for_torch,
+    own_fix,
     replace_misfit,
     triton_for_torch,
 )
 from .entries import Cause, ErrorPattern, Evidence, Weight
 from .places import (
+    COMPANION,
     INDUCTOR_FRAMES,
     INDUCTOR_WRAPPERS,
     TRITON_FRAMES,
 )
 from .triton_package import NOT_IN_THIS_TRITON
-
-if TYPE_CHECKING:
-    from gpuguard._diagnosis.this_machine import ThisMachine
 
 TITLE = "Triton's releases"
 
@@ -34,27 +33,23 @@ def _is_the_librarys_fault(evidence: Evidence) -> bool:
 
 
 def _moved_api_clues(text: str) -> Evidence:
-    if re.match(r"cannot set attribute '?src|jitfunction._set_src", text):
-        return {"package": "xformers"}
     return {"missing": "triton.ops"} if re.match(r"no module named '?triton\.ops", text) else {}
 
 
-def _match_triton_here(here: ThisMachine, evidence: Evidence) -> Advice:
-    if triton_fixes.is_mismatched(here.info):
-        return triton_fixes.install_triton(here.info)
-    if _is_the_librarys_fault(evidence) or "missing" in evidence or not triton_fixes.wanted_release(here.info):
+def _match_triton_here(here: MachineInfo, evidence: Evidence) -> Advice:
+    if triton_fixes.is_mismatched(here):
+        return triton_fixes.install_triton(here)
+    if _is_the_librarys_fault(evidence) or "missing" in evidence or not triton_fixes.wanted_release(here):
         return replace_misfit(here, evidence)
     caller = evidence.get("library") or "the code that the traceback ends in"
-    return [
-        f"Triton {here.info.triton.version} is the right one for this torch. Use a release of {caller} made for it."
-    ]
+    return [f"Triton {here.triton.version} is the right one for this torch. Use a release of {caller} made for it."]
 
 
 def _match_triton(evidence: Evidence, shell: Shell) -> Advice:
-    package, asks_for_ops = evidence.get("package", ""), "missing" in evidence
-    if package == "bitsandbytes" or (asks_for_ops and not package):
-        opening = Note("Triton 3.2 dropped triton.ops, which bitsandbytes imported until 0.45.1:")
-        return [opening, Install(("bitsandbytes>=0.45.1",), no_deps=True)]
+    package = evidence.get("package", "")
+    culprit = package or ("bitsandbytes" if "missing" in evidence else None)  # by far the commonest user of triton.ops
+    if own := own_fix(culprit, "triton-version-mismatch", evidence, shell):
+        return own
     triton = triton_for_torch(evidence, shell)
     if not _is_the_librarys_fault(evidence):
         return triton
@@ -71,7 +66,7 @@ CAUSES = (
     Cause(
         "triton-version-mismatch",
         "torch or a library expects another release of Triton.",
-        "Inductor and libraries such as xformers and bitsandbytes use parts of Triton that change with each release. "
+        "Inductor and several libraries use parts of Triton that change with each release. "
         "Each torch works with one minor release of Triton, and `pip install -U triton` breaks the pair.",
         "Triton imports, but its version is not the one that torch or the library asks for",
         tailored_fix=_match_triton,
@@ -88,7 +83,7 @@ _TORCH_FRAMES = (
     *INDUCTOR_FRAMES,
     "torch/utils/_triton.py",
     "torch/{_dynamo|_higher_order_ops|sparse}/{PATH}.py in <module>",
-    "xformers/{triton|ops}/",
+    f"{{{COMPANION}}}/{{triton|ops}}/",
 )
 
 PATTERNS = (

@@ -4,33 +4,23 @@ from __future__ import annotations
 
 import importlib.machinery
 import platform
-import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gpuguard._compat.attention_builds import Stack
 from gpuguard._compat.toolkits import Release
-from gpuguard._machine.constraints import this_platform
+from gpuguard._machine.constraints import BUILT_FOR
+from gpuguard._machine.native_code import TorchLibraries
 
-if TYPE_CHECKING:
-    from .machine_info import MachineInfo
-
-_BUILT_FOR = re.compile(r"\+.*torch(\d+)\.(\d+)(.*andhigher)?")  # 2.2.0+cu128torch2.9.0andhigher
-
-
-def stack_for(torch: str, cuda: Release | None, archs: Iterable[int]) -> Stack:
-    """For this Python and this system."""
-    library, version = platform.libc_ver() if sys.platform == "linux" else ("", "")
-    glibc = Release.parse(version) if library == "glibc" else None
-    return Stack(torch, cuda, Release(*sys.version_info[:2]), this_platform(), tuple(archs), glibc)
+from .machine_info import MachineInfo
 
 
 def stack_of(machine: MachineInfo) -> Stack:
-    assert machine.torch is not None
-    here = stack_for(machine.torch.version, machine.torch.cuda, sorted({gpu.arch for gpu in machine.usable_gpus}))
-    return here._replace(python=machine.constraints.python, platform=machine.constraints.platform)
+    library, version = platform.libc_ver() if sys.platform == "linux" else ("", "")
+    archs = sorted({gpu.arch for gpu in machine.usable_gpus}) or machine.archs
+    torch, now, glibc = machine.build, machine.constraints, Release.parse(version) if library == "glibc" else None
+    return Stack(torch.version, torch.cuda, now.python, now.platform, tuple(archs), glibc)
 
 
 def compiled_module(site: Path, name: str) -> Path | None:
@@ -42,13 +32,11 @@ def compiled_module(site: Path, name: str) -> Path | None:
 
 def why_it_does_not_load(files: Sequence[Path], version: str, machine: MachineInfo) -> str:
     """Empty if it should load. On Linux the symbols tell; on Windows only the wheel's version can."""
-    from gpuguard._machine.native_code import TorchLibraries
-
     if machine.torch is None or machine.torch_folder is None:
         return ""
     if sys.platform == "linux":
         return TorchLibraries(machine.torch_folder).why_unloadable(files, machine.torch, needs_all=True)
-    if found := _BUILT_FOR.search(version):
+    if found := BUILT_FOR.search(version):
         built_for, torch = Release(int(found[1]), int(found[2])), Release.parse(machine.torch.version)
         if torch < built_for or (torch > built_for and not found[3]):
             return f"it was built for torch {built_for}, not {torch}"

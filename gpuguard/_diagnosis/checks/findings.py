@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from gpuguard._core.record import Diagnosis
+from gpuguard._packages import PROFILES
 
 from .machine_info import MachineInfo
 
@@ -33,7 +34,7 @@ class Doctor:
     feature: Feature
     checks: Sequence[Callable[[MachineInfo], Iterable[Finding]]]
     probes: Sequence[str] = ()  # functions of the integration's `probes` module, each given the device's name
-    read: Callable[[MachineInfo], object] | None = None  # its result is `machine.packages[site]`
+    read: Callable[[MachineInfo], object] | None = None  # its result is in `machine.packages`
     facts: Callable[[MachineInfo], Mapping[str, str]] = lambda machine: {}
     is_absent: Callable[[MachineInfo, Sequence[Finding]], bool] = lambda machine, findings: False
     needs_gpu: bool = False
@@ -45,8 +46,8 @@ def for_all(outcome: Outcome) -> dict[Feature, Outcome]:
 
 def for_kernels(outcome: Outcome) -> dict[Feature, Outcome]:
     """For the users of Triton's compiler."""
-    return {"torch.compile": outcome, "triton": outcome, "sageattention": outcome}
+    return dict.fromkeys(("torch.compile", "triton", *(each.name for each in PROFILES if each.uses_triton)), outcome)
 
 
-# torch.compile and SageAttention's guard can do without Triton. A hand-written kernel cannot even be defined.
+# torch.compile and those packages' guards can do without Triton. A hand-written kernel cannot even be defined.
 WITHOUT_TRITON: dict[Feature, Outcome] = {**for_kernels("falls back"), "triton": "fails"}

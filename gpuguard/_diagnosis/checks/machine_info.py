@@ -1,75 +1,115 @@
-"""The facts that the doctor's rules read."""
-
-from __future__ import annotations
+"""The one record of this machine. It imports no torch, and reads each fact when that is first asked for."""
 
 import re
+import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gpuguard._compat.install import InstallConstraints
+from gpuguard._compat.architectures import covers
+from gpuguard._compat.builds import MismatchCode, mismatch_codes
+from gpuguard._compat.install import InstallConstraints, Request
+from gpuguard._compat.planner import choose_build
 from gpuguard._core.fixes import Step
-from gpuguard._core.record import Diagnosis
 from gpuguard._diagnosis.commands import Shell, this_shell
-from gpuguard._machine.binaries import is_damaged
 from gpuguard._machine.constraints import read_constraints
-from gpuguard._machine.distributions import TritonPackage, read_triton_package
 from gpuguard._machine.driver import driver_fault
 from gpuguard._machine.gpus import Gpu, NvmlInfo, read_nvml, visible_gpus
 from gpuguard._machine.host import Host, read_host
 from gpuguard._machine.libraries import Libraries, read_libraries
 from gpuguard._machine.packages import package_folder
-from gpuguard._machine.ptxas import Ptxas, other_assemblers
-from gpuguard._machine.torch_build import TorchBuild, read_build
+from gpuguard._machine.torch_build import TorchBuild, first_damaged_library, imported_build, read_build
+from gpuguard._machine.triton_package import TritonPackage, read_triton_package
 
-from .routes import choose_route
-from .toolchain import check_toolchain, read_toolchains
-from .torch_cuda import TorchOnGpus
-from .torch_fixes import JETSON_ARCHS
-
-_TORCH_LIBRARIES = ("_C.*.so", "_C.*.pyd", "lib/lib*.so", "lib/c10*.dll", "lib/torch*.dll")
+from .toolchain import Toolchain, read_toolchains
+from .torch_fixes import JETSON_ARCHS, planned
 
 
-@dataclass(frozen=True)
-class PtxasStatus:
-    """How Triton's kernels reach one kind of card."""
-
-    arch: int
-    ptxas: Ptxas | None
-    variable: str  # the one that this Triton reads for its ptxas
-    fault: Diagnosis | None = None
-    is_repairable: bool = False
-
-
-@dataclass(frozen=True)
 class MachineInfo:
-    nvml: NvmlInfo
-    gpus: tuple[Gpu, ...]  # the visible ones
-    driver_fault: str | None
-    torch: TorchBuild | None
-    torch_folder: Path | None
-    torch_damage: Path | None
-    triton: TritonPackage
-    ptxas_statuses: tuple[PtxasStatus, ...]
-    host: Host
-    libraries: Libraries
-    constraints: InstallConstraints
-    shell: Shell
-    packages: Mapping[str, Any] = field(default_factory=dict, hash=False)  # what each integration read, by site
+    packages: Mapping[str, Any] = {}  # what each of the doctor's readers found, by the name of its folder
+
+    def __init__(self, **known: object) -> None:
+        vars(self).update(known)
+
+    def but(self, **changes: object) -> "MachineInfo":
+        return MachineInfo(**vars(self) | changes)
+
+    def read_now(self) -> "MachineInfo":
+        """For a caller that is about to change the machine, or must not read it later."""
+        for name, fact in vars(MachineInfo).items():
+            if isinstance(fact, cached_property):
+                getattr(self, name)
+        return self
+
+    @cached_property
+    def nvml(self) -> NvmlInfo:
+        return read_nvml()
+
+    @cached_property
+    def gpus(self) -> tuple[Gpu, ...]:
+        """The visible ones."""
+        return visible_gpus()
+
+    @cached_property
+    def driver_fault(self) -> str | None:
+        return driver_fault(self.nvml)
+
+    @cached_property
+    def torch_folder(self) -> Path | None:
+        return package_folder("torch")
+
+    @cached_property
+    def torch(self) -> TorchBuild | None:
+        if (imported := sys.modules.get("torch")) and hasattr(imported, "version") and hasattr(imported, "_C"):
+            return imported_build(imported)
+        return read_build(self.torch_folder) if self.torch_folder else None
+
+    @cached_property
+    def torch_damage(self) -> Path | None:
+        return first_damaged_library(self.torch_folder) if self.torch_folder else None
+
+    @cached_property
+    def triton(self) -> TritonPackage:
+        return read_triton_package()
+
+    @cached_property
+    def toolchains(self) -> list[Toolchain]:
+        """One for each kind of card. It runs ptxas, so it is slow."""
+        return read_toolchains(self.archs, self.triton.version) if self.triton.version else []
+
+    @cached_property
+    def host(self) -> Host:
+        return read_host()
+
+    @cached_property
+    def libraries(self) -> Libraries:
+        return read_libraries(self.torch_folder)
+
+    @cached_property
+    def constraints(self) -> InstallConstraints:
+        """The planner's input."""
+        return read_constraints(self.torch, self.archs)
+
+    @cached_property
+    def shell(self) -> Shell:
+        return this_shell()
 
     @property
-    def torch_on_gpus(self) -> TorchOnGpus | None:
-        if self.torch is None:
-            return None
-        return TorchOnGpus(self.torch, self.nvml, self.gpus, self.constraints, self.shell, self.driver_fault)
+    def build(self) -> TorchBuild:
+        """torch's, in a check that runs only beside one."""
+        assert self.torch is not None
+        return self.torch
+
+    @property
+    def archs(self) -> list[int]:
+        """Those of the visible cards, the oldest first."""
+        return sorted({gpu.arch for gpu in self.gpus})
 
     @property
     def usable_gpus(self) -> tuple[Gpu, ...]:
-        return self.torch_on_gpus.usable if self.torch_on_gpus else ()
-
-    def cure(self, name: str, *, is_outdated: bool = False) -> list[Step]:
-        return self.torch_on_gpus.cure(name, is_outdated=is_outdated) if self.torch_on_gpus else []
+        gpus = self.gpus if self.torch else ()
+        return tuple(gpu for gpu in gpus if not self.mismatch_codes(gpu) or self.has_only_ptx_for(gpu))
 
     @property
     def has_usable_gpu(self) -> bool:
@@ -83,36 +123,20 @@ class MachineInfo:
         is_release = re.fullmatch(r"\d+\.\d+\.\d+(\+(cu\d+|cpu))?", self.torch.version)
         return not is_release or any(target.arch in JETSON_ARCHS for target in self.torch.targets)
 
+    def mismatch_codes(self, gpu: Gpu) -> list[MismatchCode]:
+        driver = self.nvml.driver
+        return mismatch_codes(self.build.cuda, self.build.targets, gpu.arch, driver.cuda if driver else None)
 
-def read_machine() -> MachineInfo:
-    folder, gpus, triton = package_folder("torch"), visible_gpus(), read_triton_package()
-    torch = read_build(folder) if folder else None
-    archs = sorted({gpu.arch for gpu in gpus})
-    return MachineInfo(
-        nvml=read_nvml(),
-        gpus=gpus,
-        driver_fault=driver_fault(read_nvml()),
-        torch=torch,
-        torch_folder=folder,
-        torch_damage=_first_damaged(folder) if folder else None,
-        triton=triton,
-        ptxas_statuses=_read_ptxas_statuses(archs, triton.version) if triton.version else (),
-        host=read_host(),
-        libraries=read_libraries(folder),
-        constraints=read_constraints(torch, archs),
-        shell=this_shell(),
-    )
+    def has_only_ptx_for(self, gpu: Gpu) -> bool:
+        """Whether all depends on the driver compiling torch's PTX, and the driver is new enough to."""
+        driver, cuda = self.nvml.driver, self.build.cuda
+        compiles = driver is not None and cuda is not None and driver.cuda >= cuda
+        return compiles and bool(self.mismatch_codes(gpu)) and covers(self.build.targets, gpu.arch, cuda)
 
-
-def _first_damaged(torch: Path) -> Path | None:
-    libraries = [path for pattern in _TORCH_LIBRARIES for path in torch.glob(pattern)]
-    return next(filter(is_damaged, libraries), None) if libraries else torch / "_C"
-
-
-def _read_ptxas_statuses(archs: list[int], triton_version: str) -> tuple[PtxasStatus, ...]:
-    statuses = []
-    for chain in read_toolchains(archs, triton_version):
-        fault = check_toolchain(chain)
-        is_repairable = fault is not None and choose_route(chain, other_assemblers()) is not None
-        statuses.append(PtxasStatus(chain.arch, chain.ptxas, chain.triton.ptxas_variable, fault, is_repairable))
-    return tuple(statuses)
+    def cure(self, name: str, *, is_outdated: bool = False) -> list[Step]:
+        """The planner's steps for a package at fault. Empty: the tables know no cure."""
+        if self.torch is None:
+            return []
+        names, is_useless = frozenset([name]), bool(self.gpus) and not (self.usable_gpus or self.torch.other_gpu)
+        needs_torch = is_useless and choose_build(self.constraints) is not None
+        return planned(Request(self.constraints, needs_torch, names, names if is_outdated else frozenset()), self.shell)

@@ -5,20 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from gpuguard._compat.companions import STACK
 from gpuguard._compat.install import Request
 from gpuguard._compat.planner import best_plan
-from gpuguard._compat.wheels import STACK
 from gpuguard._core.fixes import Fix, Install, OneOf, Step, Steps, one_of, package_changes, steps_of
 from gpuguard._core.record import Diagnosis
 from gpuguard._diagnosis.commands import Shell
 from gpuguard._machine.inventory import name_in
+from gpuguard._packages import owner_of
 
 from .torch_fixes import Planned, planned
 
 
 def follows_torch(name: str) -> bool:
     """Whether the release to install depends on the build of torch."""
-    return name in (*STACK, "mslk") or (name.startswith("nvidia-") and "nvcc" not in name)
+    return owner_of(name).name in STACK or (name.startswith("nvidia-") and "nvcc" not in name)
 
 
 def joint_request(diagnoses: Iterable[Diagnosis]) -> Request | None:

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import sysconfig
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from gpuguard._compat import toolkits
 from gpuguard._compat.toolkits import Release
-from gpuguard._core.record import Diagnosis
 from gpuguard._machine.gpus import Driver, name_gpu, read_driver, read_nvml
 from gpuguard._machine.packages import package_folder
-from gpuguard._machine.programs import executable
-from gpuguard._machine.ptxas import Ptxas, PtxasError, inspect_ptxas, other_assemblers, unknown_flag
+from gpuguard._machine.ptxas import Ptxas, PtxasError, inspect_ptxas, unknown_flag
 from gpuguard._machine.triton_install import TritonInstall, as_published, read_triton
 
 
@@ -61,7 +57,7 @@ def read_toolchain(triton: TritonInstall) -> Toolchain:
                 break
     arch, why = triton.arch, triton.why_gpu_is_unknown()
     chain = Toolchain(f"sm_{arch}", read_driver().driver, triton, why, ptxas, error, starts)
-    if _find_fault(chain) is None:
+    if find_mismatch(chain) is None:
         return chain
     nvml = read_nvml()
     return replace(chain, gpu=name_gpu(arch), driver=nvml.driver if any(g.arch == arch for g in nvml.gpus) else None)
@@ -75,30 +71,14 @@ def read_toolchains(archs: Iterable[int], version: str | None = None) -> list[To
     folder, chains = package_folder("triton"), []
     for arch in archs:
         published = as_published(folder, version, arch) if folder and version else None
-        if published and _find_fault(chain := read_toolchain(published)) is None:
+        if published and find_mismatch(chain := read_toolchain(published)) is None:
             chains.append(chain)
         elif folder and (triton := read_triton(folder, arch)):
             chains.append(read_toolchain(triton))
     return chains
 
 
-def check_toolchain(chain: Toolchain) -> Diagnosis | None:
-    if (fault := _find_fault(chain)) is None:
-        return None
-    from gpuguard._diagnosis.catalogue import describe  # a healthy job never loads the catalogue
-
-    return describe(
-        fault[0],
-        summary=fault[1],
-        fix=_name_another_ptxas(chain),
-        triton=chain.triton.version,
-        trial=chain.why_gpu_is_unknown,
-        ptxas=chain.ptxas.path if chain.ptxas else chain.ptxas_error,
-        driver=chain.driver and chain.driver.version,
-    )
-
-
-def _find_fault(chain: Toolchain) -> tuple[str, str] | None:
+def find_mismatch(chain: Toolchain) -> tuple[str, str] | None:
     """The code and summary of the deepest fault, which is the one whose fix repairs the most."""
     ptxas, driver, triton = chain.ptxas, chain.driver, f"Triton {chain.triton.version}"
     if chain.why_gpu_is_unknown:
@@ -122,25 +102,4 @@ def _find_fault(chain: Toolchain) -> tuple[str, str] | None:
     if driver and not chain.driver_loads(ptxas.cuda):
         summary = f"Driver {driver.version} (CUDA {driver.cuda}) cannot load the code that Triton's {name} writes."
         return "driver-too-old", summary
-    return None
-
-
-def _name_another_ptxas(chain: Toolchain) -> str | None:
-    """The commands after which Triton works with no guard, where a ptxas is all that it lacks."""
-    if chain.why_gpu_is_unknown:
-        return None
-    from gpuguard._core.fixes import Install, SetVariable
-    from gpuguard._diagnosis.commands import this_shell
-
-    variable = chain.triton.ptxas_variable
-    for ptxas in other_assemblers():
-        if chain.fits(ptxas) and chain.triton_handles(ptxas.cuda, ptxas.newest_ptx):
-            return this_shell().fix(SetVariable(variable, str(ptxas.path)))
-    first, last = toolkits.first_toolkit(chain.arch), toolkits.last_toolkit(chain.arch)
-    for wheel in toolkits.load_table("toolkits")["ptxas_wheels"]:
-        cuda = Release.parse(wheel["cuda"])
-        knows_gpu = first is not None and first <= cuda <= (last or cuda)
-        if knows_gpu and chain.driver_loads(cuda) and chain.triton_handles(cuda, toolkits.newest_ptx_for_driver(cuda)):
-            path = Path(sysconfig.get_path("purelib"), wheel["folder"], executable("ptxas"))
-            return this_shell().fix(Install((wheel["requirement"],)), SetVariable(variable, str(path)))
     return None

@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from gpuguard._compat.builds import release_of
 from gpuguard._compat.planner import choose_build
 from gpuguard._compat.toolkits import Release
 from gpuguard._compat.wheels import triton_windows_requirement
-from gpuguard._core.fixes import Install, Manual, Note, Step, Uninstall, one_of, steps_of
-from gpuguard._core.record import Diagnosis
+from gpuguard._core.fixes import Install, Manual, Note, Step, Uninstall
 
+from .machine_info import MachineInfo
 from .torch_fixes import install_steps
-
-if TYPE_CHECKING:  # the catalogue imports this module, and the checks import the catalogue
-    from .machine_info import MachineInfo, PtxasStatus
 
 FIRST_INDUCTOR_ARCH = 70
 
@@ -54,20 +49,11 @@ def is_mismatched(machine: MachineInfo) -> bool:
     return bool(wanted and machine.triton.version and Release.parse(machine.triton.version) != wanted)
 
 
-def with_exact_ptxas_fix(fault: Diagnosis, status: PtxasStatus, machine: MachineInfo) -> Diagnosis:
-    if fault.code == "triton-too-old-for-gpu":
-        if machine.has_usable_gpu and is_mismatched(machine):
-            return replace(fault, fix=machine.shell.fix(*install_triton(machine)))
-        constraints = machine.constraints
-        if not machine.has_usable_gpu:
-            return replace(fault, fix=machine.shell.fix(*install_steps(constraints, machine.shell)))
-        is_known = str(choose_build(constraints)) != constraints.torch  # or the table sees no fault in this build
-        steps = machine.cure("torch") if is_known else []
-        return replace(fault, fix=machine.shell.fix(*steps)) if steps else fault
-    toolkit, ptxas = machine.libraries.cuda_path, status.ptxas
-    is_named = status.variable in machine.libraries.ptxas_variables
-    if machine.host.windows and toolkit and ptxas and ptxas.path.is_relative_to(toolkit) and not is_named:
-        why = Note("That ptxas comes from CUDA_PATH. A newer triton-windows brings its own, and takes that first:")
-        fix = machine.shell.fix(one_of([why, *install_triton(machine, upgrade=True)], steps_of(fault.fix)))
-        return replace(fault, evidence={**fault.evidence, "CUDA_PATH": str(toolkit)}, fix=fix)
-    return fault
+def newer_triton(machine: MachineInfo) -> list[Step]:
+    """For a card that the installed one does not know. Empty: the tables know none."""
+    if not machine.has_usable_gpu:
+        return install_steps(machine.constraints, machine.shell)
+    if is_mismatched(machine):
+        return install_triton(machine)
+    is_known = str(choose_build(machine.constraints)) != machine.constraints.torch  # or the table sees no fault in it
+    return machine.cure("torch") if is_known else []

@@ -10,6 +10,7 @@ from gpuguard._diagnosis.catalogue.applications import application_in, callers_i
 from gpuguard._diagnosis.catalogue.packages import packages_in
 from gpuguard._diagnosis.catalogue.places import NO_FRAME, quoted_path
 from gpuguard._diagnosis.phrases import search
+from gpuguard._packages import PROFILES
 
 from .window import REACH, LogWindow
 
@@ -21,7 +22,7 @@ CLUES = (
     "your GPU has capability ({capability})",
     "{your device is of CUDA|GPU has compute} capability {capability}",
     "CUDA/v{cuda}/bin/ptxas",
-    "xFormers was built for: ... PyTorch {built_for} with CUDA {N} (you have {torch})",
+    *(clue for profile in PROFILES for clue in profile.clues),
     "{torch|PyTorch}{ version: |: | |==}{torch}",
     "The PyTorch version ({torch})",
     "incompatible torch version {torch}",

@@ -10,7 +10,9 @@ from gpuguard._core.record import Diagnosis
 from gpuguard._diagnosis.catalogue import CAUSES, general_fix
 from gpuguard._diagnosis.catalogue.applications import with_switch
 from gpuguard._diagnosis.catalogue.entries import Weight
+from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._diagnosis.commands import Shell
+from gpuguard._diagnosis.narrowing import narrow_down
 
 from .matcher import Match
 
@@ -22,11 +24,7 @@ def rank(matches: list[Match]) -> list[Diagnosis]:
 
 def rank_here(matches: list[Match]) -> list[Diagnosis]:
     """For a failure on this machine."""
-    if not matches:
-        return []
-    from gpuguard._diagnosis.this_machine import ThisMachine, narrow_down
-
-    here = ThisMachine()
+    here = MachineInfo()
     return _merge((match, narrow_down(match, here)[0]) for match in matches)
 
 

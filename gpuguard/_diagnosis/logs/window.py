@@ -25,8 +25,7 @@ _PASSES_ERRORS_ON = re.compile(
     r"|os|pathlib|subprocess|tempfile|shutil|inspect|codecs|getpass|pickle|contextlib|functools|dataclasses|tokenize"
     r"|linecache|genericpath)\.py in "
     r"|torch[\\/]?(?:_ops\.py in (?:__)?call|_library[\\/]?custom_ops|package[\\/]?package_importer)"
-    r"|filelock|gpuguard[\\/]?_(?:integrations|toolchain|core|recovery|scope)"
-    r"|gpuguard[\\/]?_(?:guards|repairs|dynamo)"  # the first release's folders, as old logs name them
+    r"|filelock|gpuguard[\\/]?_(?:integrations|packages|toolchain|core|recovery|scope)"
 )
 # IPython and rich also show the lines round the one that ran, each after its number.
 _UNRUN_SOURCE = re.compile(

@@ -7,10 +7,10 @@ import functools
 import torch
 from torch import Tensor
 
-from gpuguard._core.state import FailureCache
+from gpuguard._core.state import BoundedCache
 
 _TENSOR_CORES_SINCE = {torch.float16: (7, 0), torch.bfloat16: (8, 0), torch.float32: (8, 0)}
-_half_products: FailureCache[tuple[torch.device, torch.dtype], bool] = FailureCache()
+_half_products: BoundedCache[tuple[torch.device, torch.dtype], bool] = BoundedCache()
 
 
 @functools.cache

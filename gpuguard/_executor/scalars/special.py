@@ -7,14 +7,14 @@ import math
 import torch
 from torch import Tensor
 
-from gpuguard._core.state import FailureCache
+from gpuguard._core.state import BoundedCache
 
 from .constants import Function
 from .rounding import power_of_two
 
 _LOG2_E = math.log2(math.e)
 
-_nvrtc_works: FailureCache[torch.device, bool] = FailureCache()
+_nvrtc_works: BoundedCache[torch.device, bool] = BoundedCache()
 
 
 def has_nvrtc(device: torch.device) -> bool:

@@ -29,7 +29,6 @@ INTEGRATION = Integration(
         _inductor("async_compile", "cache_modules:patch_workers", ">=2.5"),
         _inductor("cpp_builder", "host_build:patch", ">=2.5"),
         _inductor("runtime.static_cuda_launcher", "static_launcher:patch", ">=2.8,<2.10"),
-        PatchPoint("vllm.compilation.compiler_interface", "vllm:patch", releases=">=0.8"),
     ),
     doctor="doctor:DOCTOR",
 )

@@ -18,10 +18,9 @@ from gpuguard._core.errors import PrecheckFailed
 from gpuguard._core.parameters import Parameter
 from gpuguard._core.patches import Patches
 from gpuguard._core.record import Diagnosis
-from gpuguard._machine.host import has_long_paths
+from gpuguard._machine.host import has_long_paths, why_unusable
 from gpuguard._toolchain import cache_entries, cache_faults, caches
 from gpuguard._toolchain.caches import inductor as cache
-from gpuguard._toolchain.private_cache import why_unusable
 
 _T = TypeVar("_T")
 _EXTENDED_PATH = "\\\\?\\"

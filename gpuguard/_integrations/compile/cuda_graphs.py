@@ -25,7 +25,7 @@ def why_unusable(backend: Any, devices: frozenset[str]) -> Diagnosis | None:
     if not (has_trees and torch.cuda.get_allocator_backend() == "cudaMallocAsync"):
         return None
     from gpuguard._diagnosis.catalogue import describe
-    from gpuguard._diagnosis.this_machine import with_exact_fix
+    from gpuguard._diagnosis.narrowing import with_exact_fix
 
     return with_exact_fix(describe("cudagraphs-allocator-conflict", torch=torch.__version__))
 

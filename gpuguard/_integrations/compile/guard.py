@@ -22,7 +22,7 @@ from gpuguard._core.parameters import Parameter
 from gpuguard._core.patches import Patches
 from gpuguard._core.policy import Scope
 from gpuguard._core.record import Diagnosis
-from gpuguard._core.state import FailureCache
+from gpuguard._core.state import BoundedCache
 from gpuguard._diagnosis.runtime import find_cause, is_lasting
 from gpuguard._recovery import recover
 
@@ -40,7 +40,7 @@ class _Region:
 
 
 _region: ContextVar[_Region | None] = ContextVar("gpuguard_region", default=None)
-_lasting: FailureCache[frozenset[str], Diagnosis] = FailureCache()  # by a graph's devices
+_lasting: BoundedCache[frozenset[str], Diagnosis] = BoundedCache()  # by a graph's devices
 
 
 def patch_forward(torch: ModuleType, patches: Patches) -> None:

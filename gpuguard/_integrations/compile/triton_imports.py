@@ -45,7 +45,7 @@ def hide_if_broken(patches: Patches) -> None:
 
 def why_triton_is_missing(diagnosis: Diagnosis) -> Diagnosis:
     """Inductor also calls Triton missing when it does not load, or lacks a name that this torch expects."""
-    from gpuguard._diagnosis.this_machine import with_exact_fix
+    from gpuguard._diagnosis.narrowing import with_exact_fix
 
     if _hidden_because:
         return _hidden_because[0]

@@ -11,7 +11,7 @@ from gpuguard._core import journal, policy
 from gpuguard._core.errors import detached
 from gpuguard._core.ladder import Fault
 from gpuguard._core.patches import Patches
-from gpuguard._machine.launch import has_peers
+from gpuguard._machine.ranks import has_peers
 
 _ANNOUNCEMENT = (
     "TORCH'S OPERATORS ARE RUNNING ON THE CPU, many times slower than on the GPU. The tensors stay on the card.\n"

@@ -14,9 +14,9 @@ from gpuguard._core.errors import detached
 from gpuguard._core.ladder import Fault
 from gpuguard._core.patches import Patches
 from gpuguard._diagnosis import messages
-from gpuguard._diagnosis.checks.torch_cuda import check_torch, read_torch_on_gpus
+from gpuguard._diagnosis.checks.machine_info import MachineInfo
+from gpuguard._diagnosis.checks.torch_cuda import check_torch, confirmed_without_code
 from gpuguard._machine.gpus import Gpu
-from gpuguard._machine.torch_build import imported_build
 
 from . import borrowed
 
@@ -42,12 +42,12 @@ def _try_the_gpus(patches: Patches) -> None:
     # CUDA may number the cards in another order than NVML.
     properties = map(torch.cuda.get_device_properties, range(torch._C._cuda_getDeviceCount()))
     gpus = [Gpu(index, found.name, found.major * 10 + found.minor) for index, found in enumerate(properties)]
-    facts = read_torch_on_gpus(imported_build(torch), gpus)
-    errors = {gpu.index: error for gpu in gpus if facts.mismatch_codes(gpu) and (error := _failure_on(gpu.index))}
+    machine = MachineInfo(gpus=tuple(gpus))
+    errors = {gpu.index: error for gpu in gpus if machine.mismatch_codes(gpu) and (error := _failure_on(gpu.index))}
     failing = [gpu for gpu in gpus if messages.NO_CODE_FOR_GPU.is_in(errors.get(gpu.index))]
     if not failing:
         return
-    fault = Fault(check_torch(facts.confirmed_without_code(failing))[-1], "device", WHERE)
+    fault = Fault(check_torch(confirmed_without_code(machine, failing))[-1], "device", WHERE)
     if failing == gpus:
         borrowed.begin(fault, errors[0], patches)
         return

@@ -38,19 +38,18 @@ def check_torch_package(machine: MachineInfo) -> Iterator[Finding]:
 
 
 def check_gpus(machine: MachineInfo) -> Iterator[Finding]:
-    facts = machine.torch_on_gpus
-    if facts is None:
+    if machine.torch is None:
         return
-    diagnoses = check_torch(facts)
+    diagnoses = check_torch(machine)
     cuda_starts = {each.code for each in diagnoses if each.severity == "error"} <= {"torch-lacks-gpu-arch"}
     for diagnosis in diagnoses:
         if diagnosis.severity != "error":
             yield Finding(diagnosis)
-        elif facts.usable:  # nothing is borrowed, so the job fails on the one card and works on the other
+        elif machine.has_usable_gpu:  # nothing is borrowed, so the job fails on the one card and works on the other
             yield Finding(diagnosis, {"eager": "fails"})
         else:
             yield Finding(diagnosis, for_all("falls back" if cuda_starts else "fails"))
-    if not diagnoses and not machine.gpus and facts.torch.cuda:
+    if not diagnoses and not machine.gpus and machine.torch.cuda:
         summary = "No NVIDIA card or driver is found, so a job can use only the CPU."
         yield Finding(describe("driver-unavailable", summary=summary, severity="info"))
 

@@ -88,10 +88,11 @@ def _say_if_fatal() -> None:
 def _diagnose_failed_start() -> Diagnosis:
     """Why torch sees no card at all."""
     from gpuguard._diagnosis.catalogue import describe
-    from gpuguard._diagnosis.checks.torch_cuda import check_torch, read_torch_on_gpus
+    from gpuguard._diagnosis.checks.machine_info import MachineInfo
+    from gpuguard._diagnosis.checks.torch_cuda import check_torch
 
     build, nvml = imported_build(torch), read_nvml()
-    for diagnosis in check_torch(read_torch_on_gpus(build)):
+    for diagnosis in check_torch(MachineInfo(torch=build)):
         if diagnosis.code == "device-not-visible":
             return replace(diagnosis, severity="error")
         if diagnosis.code != "torch-lacks-gpu-arch":  # that would not keep CUDA from starting

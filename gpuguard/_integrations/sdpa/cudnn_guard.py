@@ -18,7 +18,7 @@ from gpuguard._core.dispatcher import Kernels, backend_key
 from gpuguard._core.ladder import CannotApply, Fault, Step
 from gpuguard._core.patches import Patches
 from gpuguard._core.record import Diagnosis
-from gpuguard._core.state import FailureCache
+from gpuguard._core.state import BoundedCache
 from gpuguard._recovery import recover
 
 FORWARD = "_scaled_dot_product_cudnn_attention"
@@ -37,7 +37,7 @@ class _Watch:
     def __init__(self, kernels: Kernels) -> None:
         self._kernels = kernels
         self._fault: Fault | None = None  # the latest
-        self._failures: FailureCache[object, Fault] = FailureCache(4096)
+        self._failures: BoundedCache[object, Fault] = BoundedCache(4096)
 
     def start(self) -> None:
         for name in (FORWARD, BACKWARD):

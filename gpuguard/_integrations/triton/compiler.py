@@ -15,7 +15,7 @@ from gpuguard._core.dynamo import untraced
 from gpuguard._core.errors import PrecheckFailed
 from gpuguard._core.parameters import Parameter
 from gpuguard._core.patches import ModuleOf, Patches
-from gpuguard._core.state import FailureCache, delaying_forks
+from gpuguard._core.state import BoundedCache, delaying_forks
 
 from .active_route import active_route
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 FIRST_SAFE_ARCH = 80  # below it, an old Triton aborts on some kernels
 
-_mismatches: FailureCache[Hashable, ToolchainMismatch | None] = FailureCache()
+_mismatches: BoundedCache[Hashable, ToolchainMismatch | None] = BoundedCache()
 
 
 def _backend_class() -> Any:
@@ -47,7 +47,7 @@ def precheck(arch: int) -> ToolchainMismatch | None:
 
 
 def _check_toolchain(arch: int) -> ToolchainMismatch | None:
-    from gpuguard._diagnosis.checks.toolchain import check_toolchain, read_toolchain
+    from gpuguard._diagnosis.checks.toolchain import find_mismatch, read_toolchain
     from gpuguard._machine.triton_install import read_triton
 
     triton = read_triton(Path(sys.modules["triton"].__path__[0]), arch)
@@ -56,11 +56,14 @@ def _check_toolchain(arch: int) -> ToolchainMismatch | None:
     chain = read_toolchain(triton)
     if chain.ptxas:  # otherwise Triton might hang on the one that does not work
         chain = read_toolchain(triton.with_its_choice())
-    if (diagnosis := check_toolchain(chain)) is None:
+    if find_mismatch(chain) is None:
         return None
+    from gpuguard._diagnosis.checks.toolchain_faults import check_toolchain
+
     from .toolchain_repair import plan_repair
 
-    return plan_repair(chain, diagnosis)
+    diagnosis = check_toolchain(chain)
+    return plan_repair(chain, diagnosis) if diagnosis else None
 
 
 def patch(triton: ModuleType, patches: Patches) -> None:

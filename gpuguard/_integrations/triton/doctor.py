@@ -3,22 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from gpuguard._compat.toolkits import Release
-from gpuguard._core.fixes import SetVariable
+from gpuguard._core.fixes import Note, SetVariable, one_of, steps_of
 from gpuguard._core.record import Diagnosis
 from gpuguard._diagnosis.catalogue import describe
 from gpuguard._diagnosis.checks.findings import WITHOUT_TRITON, Doctor, Finding, for_kernels
 from gpuguard._diagnosis.checks.machine_info import MachineInfo
+from gpuguard._diagnosis.checks.routes import choose_route
+from gpuguard._diagnosis.checks.toolchain_faults import check_toolchain
 from gpuguard._diagnosis.checks.triton_fixes import (
     FIRST_INDUCTOR_ARCH,
     install_triton,
     is_mismatched,
+    newer_triton,
     reinstall_triton,
     wanted_release,
-    with_exact_ptxas_fix,
 )
+from gpuguard._machine.ptxas import Ptxas, other_assemblers
 from gpuguard._toolchain import windows_checks
+
+
+class PtxasStatus(NamedTuple):
+    """How Triton's kernels reach one kind of card."""
+
+    ptxas: Ptxas | None
+    variable: str  # the one that this Triton reads for its ptxas
+    fault: Diagnosis | None = None
+    is_repairable: bool = False
+
+
+def _read(machine: MachineInfo) -> list[PtxasStatus]:
+    statuses = []
+    for chain in machine.toolchains:
+        fault = check_toolchain(chain)
+        is_repairable = fault is not None and choose_route(chain, other_assemblers()) is not None
+        statuses.append(PtxasStatus(chain.ptxas, chain.triton.ptxas_variable, fault, is_repairable))
+    return statuses
+
+
+def _statuses(machine: MachineInfo) -> Sequence[PtxasStatus]:
+    return machine.packages["triton"] or ()
 
 
 def check_triton_package(machine: MachineInfo) -> Iterator[Finding]:
@@ -77,16 +104,28 @@ def check_triton_release(machine: MachineInfo) -> Iterator[Finding]:
 
 
 def check_ptxas(machine: MachineInfo) -> Iterator[Finding]:
-    for status in machine.ptxas_statuses:
+    for status in _statuses(machine):
         if status.fault:
-            fault = with_exact_ptxas_fix(status.fault, status, machine)
+            fault = _with_exact_fix(status.fault, status, machine)
             yield Finding(fault, for_kernels("repaired" if status.is_repairable else "falls back"))
+
+
+def _with_exact_fix(fault: Diagnosis, status: PtxasStatus, machine: MachineInfo) -> Diagnosis:
+    if fault.code == "triton-too-old-for-gpu":
+        return replace(fault, fix=machine.shell.fix(*steps)) if (steps := newer_triton(machine)) else fault
+    toolkit, ptxas = machine.libraries.cuda_path, status.ptxas
+    is_named = status.variable in machine.libraries.ptxas_variables
+    if machine.host.windows and toolkit and ptxas and ptxas.path.is_relative_to(toolkit) and not is_named:
+        why = Note("That ptxas comes from CUDA_PATH. A newer triton-windows brings its own, and takes that first:")
+        fix = machine.shell.fix(one_of([why, *install_triton(machine, upgrade=True)], steps_of(fault.fix)))
+        return replace(fault, evidence={**fault.evidence, "CUDA_PATH": str(toolkit)}, fix=fix)
+    return fault
 
 
 def check_ptxas_variable(machine: MachineInfo) -> Iterator[Finding]:
     """triton-windows has read two names in turn, and each release ignores the other."""
     variables = machine.libraries.ptxas_variables
-    for read in dict.fromkeys(status.variable for status in machine.ptxas_statuses):
+    for read in dict.fromkeys(status.variable for status in _statuses(machine)):
         other = read.replace(".EXE", "") if ".EXE" in read else read.replace("_PATH", ".EXE_PATH")
         if other in variables and variables[other] != variables.get(read):
             summary = f"{other} is set, but Triton {machine.triton.version} reads {read}."
@@ -96,7 +135,7 @@ def check_ptxas_variable(machine: MachineInfo) -> Iterator[Finding]:
 
 
 def _facts(machine: MachineInfo) -> dict[str, str]:
-    statuses = machine.ptxas_statuses
+    statuses = _statuses(machine)
     assemblers = {f"CUDA {each.ptxas.cuda}, {each.ptxas.path}": None for each in statuses if each.ptxas}
     others = ", ".join(name for name in machine.triton.distributions if name != "triton")
     return {
@@ -121,6 +160,7 @@ DOCTOR = Doctor(
         windows_checks.check_long_paths,
     ],
     ["triton_reduction", "triton_dot"],
+    read=_read,
     facts=_facts,
     is_absent=_is_absent,
     needs_gpu=True,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from gpuguard._core import policy
 from gpuguard._core.ladder import Fault, forced_fault
-from gpuguard._core.state import FailureCache, on_reset
+from gpuguard._core.state import BoundedCache, on_reset
 
 HISTORY = "_gpuguard_history"  # only on a kernel that has needed help
 
@@ -33,7 +33,7 @@ class History:
     """One kernel's. It lives on the kernel, and so dies with it."""
 
     def __init__(self, kernel: Any) -> None:
-        self.workarounds: FailureCache[Hashable, Workaround] = FailureCache()
+        self.workarounds: BoundedCache[Hashable, Workaround] = BoundedCache()
         self.repairs: dict[int, tuple[Fault, str]] = {}  # by device
         self._variables = {p.name for p in kernel.params if not p.is_constexpr} | {"grid", "warmup"}
         self._names = kernel.arg_names

@@ -18,7 +18,7 @@ from gpuguard._core.errors import PrecheckFailed
 from gpuguard._core.ladder import CannotApply, Fault, Step
 from gpuguard._core.patches import Patches
 from gpuguard._core.policy import ALLOWED, settings
-from gpuguard._core.state import FailureCache
+from gpuguard._core.state import BoundedCache
 from gpuguard._recovery import find_fault
 
 from .fallback import AllowedFallback, without_compiler
@@ -29,7 +29,7 @@ _DEFAULT_STAGES = 3
 
 is_benchmarking: ContextVar[bool] = ContextVar("gpuguard_benchmarking", default=False)
 # By kernel name and settings: the fallback that was allowed, with the driver's fault at that time.
-_allowed: FailureCache[tuple[Any, ...], tuple[AllowedFallback, Fault | None]] = FailureCache()
+_allowed: BoundedCache[tuple[Any, ...], tuple[AllowedFallback, Fault | None]] = BoundedCache()
 
 
 @dataclass(slots=True)

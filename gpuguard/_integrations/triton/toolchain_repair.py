@@ -15,8 +15,8 @@ from gpuguard._core.record import Diagnosis
 from gpuguard._diagnosis import messages
 from gpuguard._diagnosis.checks.routes import Route, flags_lost_on_driver, list_routes
 from gpuguard._diagnosis.checks.toolchain import Toolchain
+from gpuguard._diagnosis.narrowing import with_exact_fix
 from gpuguard._diagnosis.runtime import find_cause
-from gpuguard._diagnosis.this_machine import with_exact_fix
 from gpuguard._machine.ptxas import other_assemblers
 from gpuguard._machine.triton_questions import ptxas_flags
 

@@ -23,5 +23,6 @@ class Probes(types.ModuleType):
 
 
 sys.meta_path.append(Lender)
-for library in ("compile", "device", "flash_attn", "sageattention", "sdpa", "triton", "xformers"):
-    sys.modules[f"gpuguard._integrations.{library}.probes"] = Probes(library)
+GUARDS = {"_integrations": "compile device sdpa triton", "_packages": "flash_attn sageattention xformers"}
+for folder, libraries in GUARDS.items():
+    sys.modules.update({f"gpuguard.{folder}.{library}.probes": Probes(library) for library in libraries.split()})

@@ -1,0 +1,12 @@
+"""ComfyUI."""
+
+from ..profile import Profile, quirks
+
+PROFILE = Profile(
+    "comfyui",
+    ("comfy",),
+    __name__,
+    integration=quirks(__name__, doctor="doctor:DOCTOR"),
+    title="ComfyUI",
+    shown_by=("{comfyui|custom_nodes|!!! Exception during processing}", "comfy/{ldm|model_|samplers|sd.py}"),
+)

@@ -1,0 +1,31 @@
+"""The packages that have no code here. One that gains some gets a folder."""
+
+from .profile import Profile
+
+
+def _from_source(name: str, *more_words: str) -> Profile:
+    compiled = (name.replace("-", "_"), *more_words)
+    return Profile(name, words="|".join(compiled), compiled=compiled, has_source_in_index=True)
+
+
+PROFILES = (
+    Profile("accelerate", ("accelerate",), answers="accelerate.utils.imports", may_be_hidden=False),
+    Profile("datasets", ("datasets",), is_awaited=True),
+    Profile("onnxruntime", ("onnxruntime",), is_awaited=True),
+    Profile("unsloth", ("unsloth", "unsloth_zoo")),
+    Profile("cupy", ("cupy", "cupy_backends")),
+    Profile("ultralytics", ("ultralytics",)),
+    Profile("ray", ("ray",)),
+    Profile("autoawq", ("awq",)),
+    Profile("open-clip-torch", ("open_clip",)),
+    Profile("liger-kernel", ("liger_kernel",), words="liger_kernel"),
+    Profile("flash-linear-attention", ("fla",), words=r"[\\/]fla[\\/]"),
+    Profile("exllamav2", words="exllamav2", compiled=("exllama",)),
+    Profile("auto-gptq", words="auto_?gptq", compiled=("gptq",)),
+    Profile("autoawq-kernels", words="awq_(?:ext|inference)", compiled=("awq_",)),
+    Profile("transformer-engine-torch", words="transformer_engine", compiled=("transformer_engine",)),
+    _from_source("mamba-ssm", "selective_scan")._replace(modules=("mamba_ssm",)),
+    _from_source("natten")._replace(is_attention=True),
+    *map(_from_source, ("causal-conv1d", "mmcv", "gsplat")),
+    *map(_from_source, ("torch-scatter", "torch-sparse", "torch-cluster", "torch-spline-conv")),
+)

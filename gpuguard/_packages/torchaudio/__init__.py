@@ -1,0 +1,16 @@
+"""torchaudio."""
+
+from gpuguard._core.integration import PatchPoint
+
+from ..profile import Profile, quirks
+
+PROFILE = Profile(
+    "torchaudio",
+    ("torchaudio",),
+    __name__,
+    ("builds", "files"),
+    quirks(__name__, PatchPoint("torchaudio._torchcodec", "guard:explain_failures", releases=">=2.9")),
+    tested=("2.6.0", "2.8.0", "2.9.0"),
+    words="torchaudio",
+    compiled=("torchaudio",),
+)
