@@ -108,7 +108,7 @@ def _patch_when_needed() -> None:
     for library in awaited:
         imports.before_import(library, _begin_patching)
     if settings.mode != "off":
-        _early_hooks.append(imports.before_probe(LIBRARIES, _begin_patching))
+        _early_hooks.append(imports.before_look_up(LIBRARIES, _begin_patching))
         _early_hooks.extend(_EarlyExceptHook(owner).withdraw for owner in (sys, threading))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from gpuguard._core import policy
 from gpuguard._core.containment import contained
 from gpuguard._core.errors import GuardError, PrecheckFailed
-from gpuguard._core.ladder import Fault, Step
+from gpuguard._core.ladder import Detour, Fault
 from gpuguard._core.record import Diagnosis
 from gpuguard._core.state import BoundedCache, delaying_forks
 from gpuguard._diagnosis.runtime import find_cause
@@ -20,7 +20,7 @@ def recover(
     error: Exception,
     site: policy.Site,
     where: str,
-    *steps: Step,
+    *steps: Detour,
     diagnose: Diagnoser | None = None,
     memory: tuple[BoundedCache[Any, Fault], Hashable] | None = None,
 ) -> Any:

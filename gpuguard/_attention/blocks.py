@@ -29,7 +29,7 @@ class BadLengths(ValueError):
     """The real kernels do not check a packing: they read past the end, or leave rows unwritten."""
 
 
-class _Run(NamedTuple):
+class _AlikeBlocks(NamedTuple):
     """Adjacent blocks of one shape, which make a batch."""
 
     blocks: int
@@ -91,7 +91,7 @@ def _key_spans(packing: Packing, blocks: int, capacity: int) -> list[range]:
 
 def _split_keys(
     packing: Packing, queries: Sequence[range], tensors: Sequence[Tensor]
-) -> tuple[list[_Run], list[list[Tensor]]]:
+) -> tuple[list[_AlikeBlocks], list[list[Tensor]]]:
     """The runs, and each tensor's batch for each run."""
     if packing.key_rows is not None:
         rows, (row_count, capacity) = packing.key_rows.tolist(), tensors[0].shape[:2]
@@ -121,18 +121,18 @@ def _unpage(
     return [tensor.index_select(0, index.to(tensor.device)) for tensor in tensors], [range(*pair) for pair in ends]
 
 
-def _runs(query_spans: Sequence[range], key_spans: Sequence[range], rows: Sequence[int | None]) -> list[_Run]:
-    runs: list[_Run] = []
+def _runs(query_spans: Sequence[range], key_spans: Sequence[range], rows: Sequence[int | None]) -> list[_AlikeBlocks]:
+    runs: list[_AlikeBlocks] = []
     for queries, keys, row in zip(query_spans, key_spans, rows, strict=True):
         if runs and _continues(last := runs[-1], queries, keys, row):
             joined = range(last.queries.start, queries.stop), range(last.keys.start, keys.stop)
-            runs[-1] = _Run(last.blocks + 1, *joined, last.row)
+            runs[-1] = _AlikeBlocks(last.blocks + 1, *joined, last.row)
         else:
-            runs.append(_Run(1, queries, keys, row))
-    return runs or [_Run(1, range(0), range(0), None)]
+            runs.append(_AlikeBlocks(1, queries, keys, row))
+    return runs or [_AlikeBlocks(1, range(0), range(0), None)]
 
 
-def _continues(run: _Run, queries: range, keys: range, row: int | None) -> bool:
+def _continues(run: _AlikeBlocks, queries: range, keys: range, row: int | None) -> bool:
     if run.queries.stop != queries.start or len(run.queries) != run.blocks * len(queries):
         return False
     if run.row is not None:
@@ -140,7 +140,7 @@ def _continues(run: _Run, queries: range, keys: range, row: int | None) -> bool:
     return len(run.keys) == run.blocks * len(keys) and run.keys.stop == keys.start
 
 
-def _as_batches(tensor: Tensor, runs: Sequence[_Run], spans: Sequence[range]) -> list[Tensor]:
+def _as_batches(tensor: Tensor, runs: Sequence[_AlikeBlocks], spans: Sequence[range]) -> list[Tensor]:
     pieces = zip(_cut(tensor, spans), runs, strict=True)
     return [piece.unflatten(0, (run.blocks, piece.shape[0] // run.blocks)) for piece, run in pieces]
 

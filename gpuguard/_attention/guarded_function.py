@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from gpuguard._core import policy
 from gpuguard._core.containment import contained, log_own_bug
 from gpuguard._core.dynamo import untraced
-from gpuguard._core.ladder import CannotApply, Fault, Step, forced_fault, has_outer_fallback
+from gpuguard._core.ladder import CannotApply, Detour, Fault, forced_fault, has_outer_fallback
 from gpuguard._core.record import Diagnosis
 from gpuguard._core.state import BoundedCache
 from gpuguard._diagnosis.runtime import find_cause
@@ -215,7 +215,7 @@ class GuardedFunction:
                     if cause is not None:
                         self.is_healthy.remember(kind, False)
                         self._tried.remember((inputs_of(given, self.lead), _options(given)), fault)
-                step = Step("fallback", self.how, lambda: self._run(fallback, why_not or fallback.why_not))
+                step = Detour("fallback", self.how, lambda: self._run(fallback, why_not or fallback.why_not))
                 return fault.work_around(step, cause=cause)
             except Rejected as user_error:
                 if cause is None or str(user_error) not in str(cause):

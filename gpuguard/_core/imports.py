@@ -40,7 +40,7 @@ def before_import(name: str, hook: Callable[[], object]) -> None:
         _watch(_before, name, hook)
 
 
-def before_probe(names: Iterable[str], hook: Callable[[], object]) -> Callable[[], None]:
+def before_look_up(names: Iterable[str], hook: Callable[[], object]) -> Callable[[], None]:
     """Call `hook` once, when `importlib.util.find_spec` is first asked for one of these. It may patch that search.
 
     Return the function that takes the hook away. Where CPython has moved the private search, there is no hook.

@@ -23,7 +23,7 @@ class CannotApply(Exception):
     """Raised by a step, before it has written anything, to say why it does not fit this call."""
 
 
-class Step(NamedTuple):
+class Detour(NamedTuple):
     """One way round a fault."""
 
     remedy: policy.Remedy
@@ -44,7 +44,7 @@ class Fault:
     replaces: type[BaseException] = RuntimeError  # what the user would have caught without the guard
     is_forced: bool = False  # the fallback was asked for by name, so no mode forbids it
 
-    def work_around(self, *steps: Step, cause: Exception | None = None) -> Any:
+    def work_around(self, *steps: Detour, cause: Exception | None = None) -> Any:
         """Return the result of the first step that applies. `cause` is this very call's failure, if it was tried."""
         why = "nothing can stand in for it"
         try:

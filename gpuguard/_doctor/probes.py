@@ -33,7 +33,7 @@ class ProbeResult:
 
 
 @dataclass(frozen=True)
-class _Run:
+class _Ending:
     finished: programs.Finished
     reported: list[dict[str, Any]]  # the events of its report
 
@@ -94,16 +94,16 @@ def _probe(name: str, device: str, timeout: float) -> ProbeResult:
     return ProbeResult(name, feature, "fails", last.last_words, known[0] if known else _unexplained(name, last))
 
 
-def _unexplained(name: str, run: _Run) -> Diagnosis:
+def _unexplained(name: str, run: _Ending) -> Diagnosis:
     fix = "Do not rely on this feature here. Report this output to the library that the probe names."
     if run.finished.timed_out:
         fix = "If the machine is only slow or busy, raise --timeout."
     return Diagnosis("probe-failed", "error", f"The probe {name} failed.", {"output": run.last_words}, fix)
 
 
-def _run(module: str, function: str, argument: str, timeout: float, mode: str) -> _Run:
+def _run(module: str, function: str, argument: str, timeout: float, mode: str) -> _Ending:
     with scratch_folder() as scratch:
         report = Path(scratch, "report.json")
         variables = {"GPUGUARD_REPORT": str(report), **empty_caches(Path(scratch))}
         finished = call_in_child(f"{module}:{function}", argument, timeout=timeout, mode=mode, variables=variables)
-        return _Run(finished, json.loads(report.read_text())["events"] if report.exists() else [])
+        return _Ending(finished, json.loads(report.read_text())["events"] if report.exists() else [])

@@ -12,7 +12,7 @@ from .frontend.waits import Waiting
 from .program import Program
 from .runtime import plans
 from .runtime.addresses import AddressSpace
-from .runtime.plans import Batch, Cursor, Paused, Plan, TooLarge
+from .runtime.plans import Batch, Cursor, Paused, Recording, TooLarge
 from .runtime.steps import Options
 from .runtime.tape import HOST_ELEMENTS, Tape
 from .tracing.control import run_region
@@ -28,7 +28,7 @@ _MAX_GROUPS = 8  # into which one batch may be divided
 Grid = tuple[int, int, int]
 
 
-def run_grid(program: Program, grid: Grid, arguments: Arguments) -> Plan | None:
+def run_grid(program: Program, grid: Grid, arguments: Arguments) -> Recording | None:
     """Return the plan if it was there already, and is one straight run of calls."""
     budget = CPU_BATCH_ELEMENTS if arguments.is_on_cpu else GPU_BATCH_ELEMENTS
     key = (program, grid, budget, program.needs_small_batches, arguments.key)
@@ -38,7 +38,7 @@ def run_grid(program: Program, grid: Grid, arguments: Arguments) -> Plan | None:
             segment.run_alone(arguments.inputs)
         plan.replays += 1
         return plan
-    launch = _Launch(program, grid, arguments, budget, plan or Plan())
+    launch = _Launch(program, grid, arguments, budget, plan or Recording())
     if plan:
         for batch in plan.batches:
             launch.advance(launch.start(batch))
@@ -51,7 +51,7 @@ def run_grid(program: Program, grid: Grid, arguments: Arguments) -> Plan | None:
 
 
 class _Launch:
-    def __init__(self, program: Program, grid: Grid, arguments: Arguments, budget: int, plan: Plan) -> None:
+    def __init__(self, program: Program, grid: Grid, arguments: Arguments, budget: int, plan: Recording) -> None:
         if arguments.is_capturing and program.host_op:
             raise NotExecutable(f"a CUDA graph capture, in which {program.host_op} cannot wait for the GPU")
         self.program, self.grid, self.arguments, self.plan = program, grid, arguments, plan

@@ -28,7 +28,7 @@ _MAX_REPEATS = 4  # of one kernel, since they are tried in turn
 class Specialisation:
     """A kernel's program for one set of types and constexprs. It must not refer to the kernel or to an argument."""
 
-    def __init__(self, kernel: Any, call: ttir.Call, variables: list[Variable], as_fallback: bool) -> None:
+    def __init__(self, kernel: Any, call: ttir.BoundArguments, variables: list[Variable], as_fallback: bool) -> None:
         text = ttir.generate(kernel, call, as_fallback)
         self._program = program = build_program(text, settings.rewrites)
         if len(variables) != len(program.parameters):
@@ -165,7 +165,7 @@ def prepare_function(
 
 def _specialise(
     kernel: Any, known: _Known, args: Sequence[Any], kwargs: Mapping[str, Any], as_fallback: bool
-) -> tuple[Specialisation, ttir.Call, list[Variable]]:
+) -> tuple[Specialisation, ttir.BoundArguments, list[Variable]]:
     call = known.bind(args, kwargs)
     constants, variables = flatten(call.arguments.items(), call.types)
     # As text, since 1, 1.0 and True are equal, and a constexpr need not be hashable.
@@ -184,7 +184,7 @@ def _specialise(
     return specialisation, call, variables
 
 
-def _make_shortcut(specialisation: Specialisation, call: ttir.Call, names: Sequence[str]) -> _Shortcut | None:
+def _make_shortcut(specialisation: Specialisation, call: ttir.BoundArguments, names: Sequence[str]) -> _Shortcut | None:
     if any(isinstance(kind, tuple) or "tensordesc" in kind for kind in call.types):
         return None
     defaults = {name: value for name, value in call.arguments.items() if name not in names}

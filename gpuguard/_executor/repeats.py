@@ -17,7 +17,7 @@ import torch
 
 from . import gpu_limits
 from .arguments import PLAIN_TENSORS, Arguments, Parameter, stream_state
-from .runtime.plans import Plan
+from .runtime.plans import Recording
 
 Repeat = Callable[[Any, Sequence[Any]], bool]  # given the grid and the arguments; False: it has run nothing
 
@@ -38,7 +38,7 @@ unseen_by_autograd = functools.partial(
 class Launch(NamedTuple):
     """One that has run from a straight plan."""
 
-    plan: Plan
+    plan: Recording
     grid: tuple[int, int, int]
     arguments: Arguments
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from . import driver, tensor_maps
 from .arguments import TENSOR_MAP, parse_tuple
-from .calls import Call
+from .calls import LaunchForm
 from .driver import FunctionAttribute, LaunchAttribute
 
 _SPREAD = 1
@@ -21,7 +21,7 @@ _GEOMETRY = struct.Struct("=4i4x")  # the part of a configuration between its gr
 class Layout:
     """One call of `pack_into` writes all that changes between launches: parameters, grid, geometry and stream."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: LaunchForm) -> None:
         codes, self.offsets = "=", []
         for parameter in call.parameters:
             alignment = tensor_maps.SIZE if parameter.kind is TENSOR_MAP else 8

@@ -35,7 +35,7 @@ class Parameter(NamedTuple):
     position: int | None = None  # as errors give it
 
 
-class Call(NamedTuple):
+class LaunchForm(NamedTuple):
     pattern: str  # unpacks the arguments of `launch`, as the left side of an assignment
     own_pattern: str  # the part of it that is the kernel's own arguments
     parameters: tuple[Parameter, ...]
@@ -52,7 +52,7 @@ class Annotation(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def call_of_one_signature(source: str) -> Call:
+def call_of_one_signature(source: str) -> LaunchForm:
     check_vocabulary(source)
     find(r'PyArg_ParseTuple\(kernel_metadata, "(iii|iiiiii)"', source, "known form of a kernel's metadata")
     letters, variables = find(r'PyArg_ParseTuple\(args, "([^"]*)",([^)]*)\)', source, "list of arguments").groups()
@@ -71,7 +71,7 @@ def call_of_one_signature(source: str) -> Call:
         return dict(zip(names, parse_tuple(letters, args), strict=True))
 
     content_of_map = tensor_maps.content_at_its_address if "tma_desc_cpu_ptr" in source else tensor_maps.content_of
-    return Call(pattern, pattern.split(", ", len(header))[-1], parameters, read, content_of_map, source)
+    return LaunchForm(pattern, pattern.split(", ", len(header))[-1], parameters, read, content_of_map, source)
 
 
 def _parameter(passed: str, letter_of: dict[str, str], source: str) -> Parameter:
@@ -107,7 +107,7 @@ def check_common_launch(source: str) -> None:
         raise Unrecognised(f"it takes arguments of type {', '.join(sorted(new))}")
 
 
-def call_of_annotations(annotations: Sequence[Annotation], types: Sequence[str], source: str) -> Call:
+def call_of_annotations(annotations: Sequence[Annotation], types: Sequence[str], source: str) -> LaunchForm:
     own = tuple(Parameter(f"_arg{index}", kind_of(name)) for index, name in enumerate(types))
     converters = [_converter(_plain(name)) for name in types]
 
@@ -119,7 +119,7 @@ def call_of_annotations(annotations: Sequence[Annotation], types: Sequence[str],
     own_pattern = _pattern(annotations, (each.name for each in own))
     pattern = f"{', '.join(_HEADER)}, _, _, [{own_pattern}]"
     scratch = (Parameter(name, POINTER) for name in SCRATCH)
-    return Call(pattern, own_pattern, (*own, *scratch), read, tensor_maps.content_of, source)
+    return LaunchForm(pattern, own_pattern, (*own, *scratch), read, tensor_maps.content_of, source)
 
 
 @functools.cache

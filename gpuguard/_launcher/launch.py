@@ -18,7 +18,7 @@ from gpuguard._core.dynamo import skip_frame, untraced
 from . import driver
 from .arguments import POINTER, TENSOR_MAP, address_of
 from .block import Block, Layout
-from .calls import DIRECT_HEADER, SCRATCH, Call, Parameter
+from .calls import DIRECT_HEADER, SCRATCH, LaunchForm, Parameter
 
 _ABSENT_FLAGS = {"launch_cooperative_grid": 0, "launch_pdl": 0}  # in the releases that have none
 _KEY = ("_function", "kernel_metadata", *_ABSENT_FLAGS)
@@ -55,7 +55,7 @@ def launch({arguments}):
 class Launch:
     """One kernel's. The ways into it share each thread's block."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: LaunchForm) -> None:
         self._call, self._layout, self._local = call, Layout(call), threading.local()
 
     def as_in_c(self, *, takes_a_tuple: bool = False) -> Callable[..., None]:

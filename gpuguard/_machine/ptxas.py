@@ -77,8 +77,8 @@ def unknown_flag(path: Path, flags: tuple[str, ...]) -> str | None:
 def _offer_impossible_version(path: Path, flags: tuple[str, ...] = ()) -> programs.Finished:
     """In refusing it, ptxas names its limit."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "probe.ptx").write_text(".version 99.9\n")
-        return programs.run([path, *flags, "probe.ptx", "-o", "probe.o"], ANSWER_SECONDS, cwd=folder)
+        Path(folder, "trial.ptx").write_text(".version 99.9\n")
+        return programs.run([path, *flags, "trial.ptx", "-o", "trial.o"], ANSWER_SECONDS, cwd=folder)
 
 
 def other_assemblers() -> Iterator[Ptxas]:

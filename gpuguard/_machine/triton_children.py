@@ -20,7 +20,7 @@ _ABORT = re.compile(r"LLVM ERROR.*|Assertion.*failed.*|UNREACHABLE.*")
 _REFUSAL = re.compile(r"'sm_\w+' is not a recognized processor|pass failed: .*")
 
 
-class Trial(NamedTuple):
+class TrialCompile(NamedTuple):
     """With neither complaint and no success, the child could not say."""
 
     has_passed: bool = False
@@ -50,21 +50,21 @@ def ask_in_child(triton: Path, arch: int) -> Answers | None:
     return answers
 
 
-def compile_in_child(triton: Path, arch: int, options: Mapping[str, object], ttir: str | None = None) -> Trial:
+def compile_in_child(triton: Path, arch: int, options: Mapping[str, object], ttir: str | None = None) -> TrialCompile:
     """Lower this kernel to PTX; without one, a reduction and a large product."""
     with scratch_folder() as scratch:
         file = Path(scratch, "kernel.ttir")
         file.write_text(ttir or "", encoding="utf-8")
         finished = _run("triton_trial_child:main", triton, scratch, TRIAL_SECONDS, arch, options, ttir and str(file))
     if finished.timed_out and ttir:  # some passes of Triton 3.2 never end on Volta
-        return Trial(abort=finished.output)
+        return TrialCompile(abort=finished.output)
     refusal = _REFUSAL.search(finished.output)
     if finished.status in (0, None):
-        return Trial(finished.status == 0 and not refusal, refusal=refusal[0] if refusal else "")
+        return TrialCompile(finished.status == 0 and not refusal, refusal=refusal[0] if refusal else "")
     has_raised = finished.status == 1 and re.search(r"pass failed: |Traceback \(most recent", finished.output)
     words = _ABORT.search(finished.output)
     abort = words[0][-200:] if words else "" if has_raised or _was_killed(finished) else f"status {finished.status}"
-    return Trial(abort=abort, refusal=refusal[0][:200] if refusal else "")
+    return TrialCompile(abort=abort, refusal=refusal[0][:200] if refusal else "")
 
 
 def _was_killed(finished: programs.Finished) -> bool:

@@ -13,16 +13,16 @@ from typing import Any
 from gpuguard._core.state import BoundedCache
 
 from .packages import is_triton_imported
-from .triton_children import Trial, compile_in_child
+from .triton_children import TrialCompile, compile_in_child
 
 _FILE = "gpuguard.trial"
 
-_results: BoundedCache[str, Trial] = BoundedCache()
+_results: BoundedCache[str, TrialCompile] = BoundedCache()
 
 
 def try_in_child(
     triton: Path, arch: int, options: Mapping[str, object], ttir: str | None = None, kind: object = None
-) -> Trial:
+) -> TrialCompile:
     """Like `compile_in_child`. Kernels of one `kind` share a trial; without one, a kernel is its own kind."""
     files = [triton / "backends" / "nvidia" / "compiler.py", *sorted(triton.glob("_C/libtriton.*"))]
     build = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.exists()]
@@ -44,7 +44,7 @@ def _tritons_cache(triton: Path, key: str) -> Any:
     return None
 
 
-def _load(cache: Any) -> Trial | None:
+def _load(cache: Any) -> TrialCompile | None:
     with contextlib.suppress(OSError, ValueError, TypeError):  # absent or damaged
-        return Trial(*json.loads(Path(cache.get_file(_FILE)).read_bytes()))
+        return TrialCompile(*json.loads(Path(cache.get_file(_FILE)).read_bytes()))
     return None

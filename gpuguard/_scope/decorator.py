@@ -173,7 +173,7 @@ def _call_with_remedy(remedy: Remedy, args: tuple[Any, ...], kwargs: dict[str, A
             return result
 
 
-class _Step:
+class _WhileRunning:
     """The scope, for as long as a coroutine runs or a generator is resumed."""
 
     def __init__(self, scope: Scope) -> None:
@@ -188,7 +188,7 @@ class _Step:
 
 def _wrap_coroutine(function: Callable[..., Any], scope: Scope, remedy: Remedy | None) -> Callable[..., Any]:
     async def guarded(*args: Any, **kwargs: Any) -> Any:
-        with _Step(scope):
+        with _WhileRunning(scope):
             if remedy is None:
                 return await function(*args, **kwargs)
             attempts = Attempts(remedy, args, kwargs)
@@ -212,7 +212,7 @@ def _wrap_generator(function: Callable[..., Any], scope: Scope) -> Callable[...,
         resume, value = generator.send, None
         while True:
             try:
-                with _Step(scope):
+                with _WhileRunning(scope):
                     item = resume(value)
             except StopIteration as end:
                 return end.value
@@ -230,7 +230,7 @@ def _wrap_async_generator(function: Callable[..., Any], scope: Scope) -> Callabl
         resume, value = generator.asend, None
         while True:
             try:
-                with _Step(scope):
+                with _WhileRunning(scope):
                     item = await resume(value)
             except StopAsyncIteration:
                 return

@@ -18,7 +18,7 @@ from gpuguard._executor import eager
 from .results import Skip
 from .torch_workloads import HEADS, LAYER, causal_attention, layer, plain_causal_attention
 
-Call = Callable[[], object]
+Timed = Callable[[], object]
 Figures = dict[str, float]
 
 _ROUNDS = 9
@@ -39,9 +39,9 @@ class _Case(NamedTuple):
     largest: int
 
 
-def _seconds(call: Call, device: str, repeats: int = 1) -> float:
+def _seconds(call: Timed, device: str, repeats: int = 1) -> float:
     """For one call, with all that it has queued on the card."""
-    finish: Call = torch.cuda.synchronize if device == "cuda" else lambda: None
+    finish: Timed = torch.cuda.synchronize if device == "cuda" else lambda: None
     finish()
     start = time.perf_counter()
     for _ in range(repeats):
@@ -50,7 +50,7 @@ def _seconds(call: Call, device: str, repeats: int = 1) -> float:
     return (time.perf_counter() - start) / repeats
 
 
-def _round(call: Call, device: str) -> Callable[[], float]:
+def _round(call: Timed, device: str) -> Callable[[], float]:
     for _ in range(2):  # to compile, and to keep a plan
         call()
     repeats = min(int(_ROUND_SECONDS / _seconds(call, device)) + 1, _MAX_REPEATS)
@@ -62,7 +62,7 @@ def _ratio(measure: Callable[[], float], baseline: Callable[[], float]) -> float
     return round(statistics.median(measure() / baseline() for _ in range(_ROUNDS)), 3)
 
 
-def _guard_on_against_off(call: Call, device: str) -> float:
+def _guard_on_against_off(call: Timed, device: str) -> float:
     measure = _round(call, device)
 
     def in_mode(mode: str) -> float:
@@ -76,7 +76,7 @@ def _guard_on_against_off(call: Call, device: str) -> float:
         _lifecycle.configure(mode="fallback")
 
 
-def _require_fast_path(call: Call) -> None:
+def _require_fast_path(call: Timed) -> None:
     """With the guard off, a call that only a fallback can serve would raise."""
     _lifecycle.configure(mode="repair")
     try:

@@ -20,7 +20,7 @@ from gpuguard._core.state import ForkSafeLock
 from gpuguard._recovery import Diagnoser
 
 from .cache_faults import CORRUPT, RACE, TOO_LONG, is_inside
-from .private_cache import folder_for_this_process, private_roots
+from .private_cache import folder_for_this_process, private_roots, trim
 
 _T = TypeVar("_T")
 
@@ -96,6 +96,7 @@ class Cache:
         roots = (root for root in private_roots() if root not in self._failed_roots)
         if (root := next(roots, None)) is None:
             return False
+        trim(root)
         if diagnosis.code == RACE:
             root = folder_for_this_process(root)
         folder = root / f"{self.name.lower()}{sys.version_info.major}{sys.version_info.minor}"

@@ -10,12 +10,15 @@ import shutil
 import stat
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from gpuguard._machine.host import why_unusable
 
 _LEAST_ROOM = 16 << 20
+_LIMIT = 4 << 30
+_DAY = 24 * 3600
 _SHARED_FOLDERS = ("/var/tmp", "/dev/shm")
 
 
@@ -32,6 +35,32 @@ def private_roots() -> Iterator[Path]:
         root = folder_for_this_process(Path(tempfile.gettempdir()).resolve())
         if _is_private(root) and _has_room(root):
             yield root
+
+
+def trim(root: Path, limit: int = _LIMIT) -> None:
+    """Once a day, remove what was used longest ago until the rest fits. A running job may need the last day's files."""
+    stamp, yesterday = root / "trimmed", time.time() - _DAY
+    with contextlib.suppress(OSError):
+        if stamp.exists() and stamp.stat().st_mtime > yesterday:
+            return
+        stamp.touch()
+        entries = sorted(_entries(root))
+        excess = sum(size for _, size, _ in entries) - limit
+        for last_use, size, files in entries:
+            if excess > 0 and last_use < yesterday:
+                excess -= size
+                for file in files:
+                    with contextlib.suppress(OSError):  # Windows keeps a library that is loaded
+                        file.unlink()
+
+
+def _entries(root: Path) -> Iterator[tuple[float, int, list[Path]]]:
+    """The last use, the size and the files of each folder: a compiled kernel's files serve only together."""
+    for folder, _, names in os.walk(root):
+        with contextlib.suppress(OSError, ValueError):
+            found = {Path(folder, name): os.lstat(Path(folder, name)) for name in names}
+            last_use = max(max(each.st_atime, each.st_mtime) for each in found.values())
+            yield last_use, sum(each.st_size for each in found.values()), list(found)
 
 
 @functools.cache

@@ -60,10 +60,10 @@ def test_a_before_hook_may_add_another(package):
 def test_a_hook_before_a_probe_runs_once_and_can_change_its_answer(package, monkeypatch):
     log = package({})
     monkeypatch.setattr(importlib.util, "_find_spec", importlib.util._find_spec)  # to have it put back
-    imports.before_probe(["hooked"], lambda: log.append("probe"))
+    imports.before_look_up(["hooked"], lambda: log.append("probe"))
     assert all(map(importlib.util.find_spec, ("this", "hooked", "hooked")))
     assert log == ["probe"]
-    imports.before_probe(["hooked"], lambda: setattr(importlib.util, "_find_spec", lambda name, path: None))
+    imports.before_look_up(["hooked"], lambda: setattr(importlib.util, "_find_spec", lambda name, path: None))
     assert importlib.util.find_spec("hooked") is None
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 
 import pytest
 
@@ -56,3 +57,24 @@ def test_a_relative_variable_does_not_lead_to_the_working_directory(preferred, t
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", "xdg")
     assert next(private_roots()) == tmp_path / "home" / ".cache" / "gpuguard"
+
+
+def test_over_its_limit_it_loses_whole_entries_the_oldest_first_and_none_of_the_last_day(tmp_path):
+    def entry(name, days):
+        (folder := tmp_path / "triton311" / name).mkdir(parents=True)
+        for file in (folder / "kernel.cubin", folder / "kernel.json"):
+            file.write_bytes(bytes(500))
+            os.utime(file, (time.time() - days * 86400,) * 2)
+        return folder
+
+    def sizes():
+        return [len(list(folder.iterdir())) for folder in entries]
+
+    entries = [entry(name, days) for name, days in {"old": 30, "older": 60, "recent": 2, "today": 0.5}.items()]
+    private_cache.trim(tmp_path, limit=3000)
+    assert sizes() == [2, 0, 2, 2]
+    private_cache.trim(tmp_path, limit=0)
+    assert sizes() == [2, 0, 2, 2]
+    (tmp_path / "trimmed").unlink()
+    private_cache.trim(tmp_path, limit=0)
+    assert sizes() == [0, 0, 0, 2]

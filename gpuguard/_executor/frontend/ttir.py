@@ -19,7 +19,7 @@ _LOWERINGS = ("add_rewrite_tensor_pointer", "add_rewrite_tensor_descriptor_to_po
 _front_end_lock = ForkSafeLock()  # older releases fill in a kernel's hash and globals unprotected
 
 
-class Call(NamedTuple):
+class BoundArguments(NamedTuple):
     """A launch's arguments, bound by Triton's rules."""
 
     arguments: dict[str, Any]  # by parameter, defaults included
@@ -43,7 +43,7 @@ def _call_with(function: Callable[..., Any], **available: Any) -> Any:
     return function(**{name: available[name] for name in inspect.signature(function).parameters if name in available})
 
 
-def make_binder(kernel: Any) -> Callable[[Sequence[Any], Mapping[str, Any]], Call]:
+def make_binder(kernel: Any) -> Callable[[Sequence[Any], Mapping[str, Any]], BoundArguments]:
     from triton.runtime import jit
 
     backend, parameters = _backend(), kernel.params
@@ -51,17 +51,17 @@ def make_binder(kernel: Any) -> Callable[[Sequence[Any], Mapping[str, Any]], Cal
         raise NotExecutable("Gluon, whose kernels lay out their own registers and shared memory")
     binder = _call_with(jit.create_function_from_signature, sig=kernel.signature, kparams=parameters, backend=backend)
 
-    def bind(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+    def bind(args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundArguments:
         arguments, specialization, *rest = binder(*args, **kwargs)
         if len(rest) == 1:
-            return Call(arguments, [kind for kind, _ in specialization], rest[0])
+            return BoundArguments(arguments, [kind for kind, _ in specialization], rest[0])
         # Up to 3.2 the binder lists the types of the parameters that are not declared constexpr.
         listed, types = iter(specialization), []
         for parameter, value in zip(parameters, arguments.values(), strict=True):
             kind = "constexpr" if parameter.is_constexpr else next(listed)
             is_one = isinstance(value, int) and value == 1 and value is not True and not parameter.do_not_specialize
             types.append("constexpr" if value is None or is_one else kind)
-        return Call(arguments, types, rest[-1])
+        return BoundArguments(arguments, types, rest[-1])
 
     return bind
 
@@ -77,7 +77,7 @@ def _leaves(
             yield (*path, index), kind, value
 
 
-def generate(kernel: Any, call: Call, has_gpu_limits: bool) -> str:
+def generate(kernel: Any, call: BoundArguments, has_gpu_limits: bool) -> str:
     """Return the TTIR in MLIR's generic form. A bug in the kernel raises what Triton raises for it."""
     from triton._C.libtriton import ir
 
@@ -109,7 +109,7 @@ def generate(kernel: Any, call: Call, has_gpu_limits: bool) -> str:
     return text
 
 
-def _options(kernel: Any, call: Call) -> Any:
+def _options(kernel: Any, call: BoundArguments) -> Any:
     debug = bool(call.options.get("debug") or getattr(kernel, "debug", None) or os.environ.get("TRITON_DEBUG") == "1")
     settings = {"enable_fp_fusion": False, **call.options, "debug": debug, "num_ctas": 1, "arch": "sm89"}
     if not debug:
@@ -121,7 +121,7 @@ def _options(kernel: Any, call: Call) -> Any:
     return options
 
 
-def _source(kernel: Any, call: Call) -> Any:
+def _source(kernel: Any, call: BoundArguments) -> Any:
     from triton.compiler.compiler import ASTSource
 
     names = list(call.arguments)

@@ -117,7 +117,7 @@ class _Analysis:
             return True
         if read.name == "tt.atomic_rmw" and self._numbers.get(read.operands[1]) == 0:
             return True
-        return not moves_on and read.attributes.get("atomic_rmw_op") not in _CUMULATIVE  # a retry or a probe moves on
+        return not moves_on and read.attributes.get("atomic_rmw_op") not in _CUMULATIVE  # a retry or a search moves on
 
     def state_of(self, loop: Op) -> set[str]:
         """The values that can end a wait. A round in which they are as in an earlier one has achieved nothing."""

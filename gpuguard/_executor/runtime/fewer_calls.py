@@ -7,12 +7,12 @@ from collections.abc import Hashable
 
 import torch
 
-from .steps import WRITING, Kind, Step
+from .steps import WRITING, Kind, TapeStep
 
 _MAX_EARLY_USERS = 2
 
 
-def use_before_overwriting(steps: list[Step], live: set[int]) -> list[Step]:
+def use_before_overwriting(steps: list[TapeStep], live: set[int]) -> list[TapeStep]:
     """A view is copied when its memory is about to be written. If its few users can run first, it need not be."""
     copies = [index for index, step in enumerate(steps) if step.function is torch.clone and step.output not in live]
     if not copies:
@@ -36,7 +36,7 @@ def use_before_overwriting(steps: list[Step], live: set[int]) -> list[Step]:
     return [steps[index] for index in sorted(positions, key=positions.__getitem__)]
 
 
-def drop_needless_views(steps: list[Step], live: set[int]) -> list[Step]:
+def drop_needless_views(steps: list[TapeStep], live: set[int]) -> list[TapeStep]:
     """Make each view of an argument once, and leave it to broadcasting to add dimensions in front."""
     same: dict[int, int] = {}
     first: dict[Hashable, int] = {}

@@ -8,14 +8,14 @@ from collections.abc import Container
 
 import torch
 
-from .steps import ALLOCATING, WRITING, Kind, Step
+from .steps import ALLOCATING, WRITING, Kind, TapeStep
 
 
-def compute_into_targets(steps: list[Step], constants: Container[int], live: set[int]) -> list[Step]:
+def compute_into_targets(steps: list[TapeStep], constants: Container[int], live: set[int]) -> list[TapeStep]:
     """Turn `t = f(a, b); target.copy_(t)` into `f(a, b, out=target)`."""
     uses = Counter(register for step in steps for register in step.inputs)
     made = {step.output: step for step in steps}
-    movable: dict[int, Step] = {}  # since the last write, so their operands still hold the same values
+    movable: dict[int, TapeStep] = {}  # since the last write, so their operands still hold the same values
     result = dict(made)
     for step in steps:
         if step.kind in (Kind.POINTWISE, Kind.CONTIGUOUS) and uses[step.output] == 1 and step.output not in live:
@@ -31,20 +31,20 @@ def compute_into_targets(steps: list[Step], constants: Container[int], live: set
     return list(result.values())
 
 
-def _storing(source: Step, copy: Step) -> Step:
+def _storing(source: TapeStep, copy: TapeStep) -> TapeStep:
     rows, target = None, copy.inputs[0]
     if source.rows and copy.rows:
         rows = source.rows._replace(lanes=copy.rows.lanes, sliced=(*source.rows.sliced, target))
     return source._replace(kind=Kind.WRITE, output=copy.output, region=copy.region, into=target, rows=rows)
 
 
-def _fits(source: Step, target: Step) -> bool:
+def _fits(source: TapeStep, target: TapeStep) -> bool:
     sizes, strides = target.parameters[:2]
     is_contiguous = all(size == 1 or strides[at] == math.prod(sizes[at + 1 :]) for at, size in enumerate(sizes))
     return source.shape == target.shape and (source.kind is Kind.POINTWISE or is_contiguous)
 
 
-def _is_spared(operand: Step | None, source: Step, target: Step, region: int | None) -> bool:
+def _is_spared(operand: TapeStep | None, source: TapeStep, target: TapeStep, region: int | None) -> bool:
     """Is no element of the operand overwritten before it is read?"""
     if operand is None:  # an earlier segment made it, and it may be any view
         return False
@@ -53,7 +53,7 @@ def _is_spared(operand: Step | None, source: Step, target: Step, region: int | N
     return source.kind is Kind.POINTWISE and (operand.inputs, operand.parameters) == (target.inputs, target.parameters)
 
 
-def reuse_temporaries(steps: list[Step], live: set[int]) -> list[Step]:
+def reuse_temporaries(steps: list[TapeStep], live: set[int]) -> list[TapeStep]:
     """Let a pointwise step overwrite an operand that nothing needs after it."""
     owner: dict[int, int] = {}  # of each view's memory
     needed_until: dict[int, int] = {}

@@ -43,7 +43,7 @@ class Batch:
 
 
 @dataclass(eq=False)
-class Plan:
+class Recording:
     batches: list[Batch] = field(default_factory=list)
     size: int = 0  # in bytes, roughly
     straight: list[Segment] = field(default_factory=list)  # each batch's only segment, if none has more
@@ -64,7 +64,7 @@ class _Cache:
     """Starts afresh when it is full: a working set comes back at the price of one trace each."""
 
     def __init__(self) -> None:
-        self.plans: dict[Hashable, Plan] = {}
+        self.plans: dict[Hashable, Recording] = {}
         self._size = 0
         self._lock = ForkSafeLock()
 
@@ -78,11 +78,11 @@ class _Cache:
 _cache = _Cache()
 
 
-def find(key: Hashable) -> Plan | None:
+def find(key: Hashable) -> Recording | None:
     return _cache.plans.get(key)
 
 
-def keep(key: Hashable, plan: Plan, is_straight: bool) -> None:
+def keep(key: Hashable, plan: Recording, is_straight: bool) -> None:
     if plan.size <= CACHE_BYTES:
         segments = [batch.branches[()] for batch in plan.batches]
         if is_straight and all(segment.live is None for segment in segments):
@@ -98,7 +98,13 @@ class Cursor:
     """How far one launch has got with one batch."""
 
     def __init__(
-        self, plan: Plan, batch: Batch, inputs: list[Any], options: Options, max_elements: int | None, can_pause: bool
+        self,
+        plan: Recording,
+        batch: Batch,
+        inputs: list[Any],
+        options: Options,
+        max_elements: int | None,
+        can_pause: bool,
     ) -> None:
         self.batch = batch
         self.options = options
@@ -125,7 +131,7 @@ class Cursor:
         return False
 
     def advance(self, make_segment: Callable[[], Segment]) -> tuple[int, ...]:
-        """Run a trace's next segment, unless it has run already, and return the value of its probe."""
+        """Run a trace's next segment, unless it has run already, and return the value that it watches."""
         if self._replayed:
             return self._replayed.popleft()
         segment = make_segment()

@@ -51,7 +51,7 @@ class Rows(NamedTuple):
     width: int  # the most elements in one row of its operands and result
 
 
-class Step(NamedTuple):
+class TapeStep(NamedTuple):
     kind: Kind
     function: Callable[..., Any]
     inputs: tuple[int, ...]  # registers
@@ -67,7 +67,7 @@ class Step(NamedTuple):
     def needs(self) -> tuple[int, ...]:
         return self.inputs if self.into is None else (*self.inputs, self.into)
 
-    def renamed(self, registers: Mapping[int, int]) -> Step:
+    def renamed(self, registers: Mapping[int, int]) -> TapeStep:
         """The step with other registers for some of its operands."""
         if registers.keys().isdisjoint(self.needs):
             return self
@@ -86,14 +86,14 @@ class Pause(NamedTuple):
 
 @dataclass(eq=False)
 class Segment:
-    """Steps that run without a look at the data, up to the end of the kernel or to a look at `probe`."""
+    """Steps that run without a look at the data, up to the end of the kernel or to a look at `watched`."""
 
-    calls: list[tuple[Step, list[int]]]  # each with the registers to free after it
+    calls: list[tuple[TapeStep, list[int]]]  # each with the registers to free after it
     constants: dict[int, torch.Tensor]
     live: set[int] | None = None  # the registers that later segments may need; None ends the kernel
-    probe: int | None = None
+    watched: int | None = None
     pause: Pause | None = None
-    branches: dict[tuple[int, ...], Segment] = field(default_factory=dict)  # what came next, by the probe's value
+    branches: dict[tuple[int, ...], Segment] = field(default_factory=dict)  # what came next, by the watched value
     _runs: int = 0
     _function: Callable[..., None] | None = None
 
@@ -110,7 +110,7 @@ class Segment:
         if self.live:
             for register in registers.keys() - self.live:
                 del registers[register]
-        return () if self.probe is None else tuple(registers[self.probe].flatten().tolist())
+        return () if self.watched is None else tuple(registers[self.watched].flatten().tolist())
 
     def run_alone(self, inputs: Sequence[Any]) -> None:
         """Run a segment that is the whole kernel."""
@@ -144,10 +144,10 @@ class Segment:
         return function
 
 
-def with_lifetimes(steps: list[Step], live: set[int]) -> list[tuple[Step, list[int]]]:
+def with_lifetimes(steps: list[TapeStep], live: set[int]) -> list[tuple[TapeStep, list[int]]]:
     """Each step with the registers that nothing needs after it."""
     last_use = {register: index for index, step in enumerate(steps) for register in (step.output, *step.needs)}
-    calls: list[tuple[Step, list[int]]] = [(step, []) for step in steps]
+    calls: list[tuple[TapeStep, list[int]]] = [(step, []) for step in steps]
     for register, index in last_use.items():
         if register not in live:
             calls[index][1].append(register)

@@ -13,7 +13,7 @@ import torch
 
 from . import accesses
 from .in_place import reuse_temporaries
-from .steps import ANY_REGION, WRITING, Kind, Options, Rows, Segment, Step, with_lifetimes
+from .steps import ANY_REGION, WRITING, Kind, Options, Rows, Segment, TapeStep, with_lifetimes
 
 STRIPS_PER_BATCH = 4
 _NARROW = 8  # a step with so few elements in a row gains nothing from the cache, and is best called once
@@ -25,27 +25,27 @@ def strip_elements(options: Options) -> int:
     return max(options.batch_elements // STRIPS_PER_BATCH, 1)
 
 
-class _Run:
+class _RowWise:
     """Steps that work row by row on the same lanes."""
 
     def __init__(self, rows: Rows) -> None:
         self.lanes = rows.lanes
-        self.steps: list[Step] = []
+        self.steps: list[TapeStep] = []
         self.made: set[int] = set()
         self._written: set[int | None] = set()
         self._has_checks = False
 
-    def add(self, step: Step) -> None:
+    def add(self, step: TapeStep) -> None:
         self.steps.append(step)
         self.made.add(step.output)
         self._has_checks |= step.kind is Kind.EFFECT
         if step.kind in WRITING:
             self._written |= {step.region, ANY_REGION}
 
-    def close(self, viewed: dict[int, int]) -> list[Step | _Run]:
+    def close(self, viewed: dict[int, int]) -> list[TapeStep | _RowWise]:
         """The run, and after it those of its narrow steps that can wait until all strips are done."""
-        kept: list[Step] = []
-        after: list[Step] = []
+        kept: list[TapeStep] = []
+        after: list[TapeStep] = []
         needed: set[int] = set()
         writes_later = False
         for step in reversed(self.steps):
@@ -62,7 +62,7 @@ class _Run:
         self.steps, self.made = kept[::-1], {step.output for step in kept}
         return [self, *after[::-1]]
 
-    def can_follow(self, step: Step, viewed: dict[int, int]) -> bool:
+    def can_follow(self, step: TapeStep, viewed: dict[int, int]) -> bool:
         """May the step be moved to before this run?"""
         if step.kind in WRITING or not self.made.isdisjoint(step.inputs):
             return False
@@ -72,19 +72,19 @@ class _Run:
         return not any(viewed[register] in self._written for register in step.inputs if register in viewed)
 
 
-def in_strips(steps: list[Step], live: set[int], options: Options) -> list[Step]:
+def in_strips(steps: list[TapeStep], live: set[int], options: Options) -> list[TapeStep]:
     if not any(step.rows for step in steps):
         return steps
     pieces = list(_find_runs(steps))
     needed, result = set(live), []
     for piece in reversed(pieces):
-        own = piece.steps if isinstance(piece, _Run) else [piece]
-        result += reversed(_stripped(piece, needed, options) if isinstance(piece, _Run) else own)
+        own = piece.steps if isinstance(piece, _RowWise) else [piece]
+        result += reversed(_stripped(piece, needed, options) if isinstance(piece, _RowWise) else own)
         needed.update(register for step in own for register in step.needs)
     return result[::-1]
 
 
-def _find_runs(steps: list[Step]) -> Iterator[Step | _Run]:
+def _find_runs(steps: list[TapeStep]) -> Iterator[TapeStep | _RowWise]:
     viewed = {step.output: step.region for step in steps if step.kind is Kind.VIEW and step.region is not None}
     run = None
     for step in steps:
@@ -96,7 +96,7 @@ def _find_runs(steps: list[Step]) -> Iterator[Step | _Run]:
             yield from run.close(viewed)
             run = None
         if not run and step.rows and is_wide:
-            run = _Run(step.rows)
+            run = _RowWise(step.rows)
         if run:
             run.add(step)
         else:
@@ -105,7 +105,7 @@ def _find_runs(steps: list[Step]) -> Iterator[Step | _Run]:
         yield from run.close(viewed)
 
 
-def _stripped(run: _Run, needed: set[int], options: Options) -> list[Step]:
+def _stripped(run: _RowWise, needed: set[int], options: Options) -> list[TapeStep]:
     """One step for the whole run, after those that allocate the results that later steps need."""
     rows = [step.rows for step in run.steps if step.rows]
     height = max(strip_elements(options) // max(row.width for row in rows), 1)
@@ -124,18 +124,18 @@ def _stripped(run: _Run, needed: set[int], options: Options) -> list[Step]:
             continue
         empty = functools.partial(torch.empty, step.shape, dtype=step.dtype, device=options.device)
         slot = _SPARE_REGISTERS + step.output
-        results[slot] = Step(Kind.FRESH, empty, (), (), step.output, step.shape, step.dtype)
+        results[slot] = TapeStep(Kind.FRESH, empty, (), (), step.output, step.shape, step.dtype)
         if step.kind in (Kind.POINTWISE, Kind.CONTIGUOUS):
             inner.append(step._replace(into=slot))
         else:
-            inner += [step, Step(Kind.WRITE, torch.Tensor.copy_, (slot, step.output), (), ~slot, (), step.dtype)]
+            inner += [step, TapeStep(Kind.WRITE, torch.Tensor.copy_, (slot, step.output), (), ~slot, (), step.dtype)]
     outside = list({register: None for step in run.steps for register in step.needs if register not in run.made})
     sliced = {register for row in rows for register in row.sliced if register not in run.made}
     segment = Segment(with_lifetimes(reuse_temporaries(inner, needed & run.made), set()), {})
     function = functools.partial(_run_strips, segment, [*outside, *results], [*sliced, *results], height)
     inputs = (*outside, *(step.output for step in results.values()))
     output = _SPARE_REGISTERS + run.steps[0].output
-    return [*results.values(), Step(Kind.WRITE, function, inputs, (), output, (), torch.int8)]
+    return [*results.values(), TapeStep(Kind.WRITE, function, inputs, (), output, (), torch.int8)]
 
 
 def _run_strips(segment: Segment, names: list[int], sliced: list[int], height: int, *values: Any) -> None:

@@ -19,7 +19,7 @@ import torch
 from ..errors import NotExecutable
 from .plans import Cursor
 from .schedule import schedule
-from .steps import ANY_REGION, Kind, Lanes, Options, Pause, Rows, Segment, Step
+from .steps import ANY_REGION, Kind, Lanes, Options, Pause, Rows, Segment, TapeStep
 from .strips import strip_elements
 
 HOST_ELEMENTS = 1 << 16  # larger results are left to the device, even if their operands are known
@@ -66,7 +66,7 @@ class Tape:
         self._cursor = cursor
         self._block_elements = block_elements
         self._registers = itertools.count(cursor.input_count)
-        self._steps: list[Step] = []
+        self._steps: list[TapeStep] = []
         self._constants: dict[int, torch.Tensor] = {}
         self._constant_bytes = self._flushed_bytes = 0
         self._nodes = [weakref.ref(node) for node in self.inputs]
@@ -160,7 +160,7 @@ class Tape:
             return value
         if self.options.is_capturing and self._copied is None:
             raise NotExecutable("a CUDA graph capture, in which a branch or a loop cannot depend on data")
-        answer = self._flush(probe=value.register)
+        answer = self._flush(watched=value.register)
         return torch.tensor(answer, dtype=value.dtype, device="cpu").view(value.shape)
 
     def pause(self, where: str, is_stuck: bool) -> None:
@@ -207,14 +207,14 @@ class Tape:
     def _copy_view(self, node: Node, region: int) -> None:
         """The complement is a register of its own, whichever other views happen to be alive."""
         view, rows = node.register, _rows(node.lanes, [node], (node.register,), node.shape)
-        self._steps.append(Step(Kind.FRESH, torch.clone, (view,), (), ~view, node.shape, node.dtype, rows=rows))
+        self._steps.append(TapeStep(Kind.FRESH, torch.clone, (view,), (), ~view, node.shape, node.dtype, rows=rows))
         node.register, node.memory = ~view, None
         if self._copied is not None:
             self._copied.append((weakref.ref(node), region))
 
-    def _flush(self, probe: int | None = None, pause: Pause | None = None) -> tuple[int, ...]:
+    def _flush(self, watched: int | None = None, pause: Pause | None = None) -> tuple[int, ...]:
         def segment() -> Segment:
-            made = schedule(self._steps, self._constants, self.options, live, probe)
+            made = schedule(self._steps, self._constants, self.options, live, watched)
             made.pause = pause
             return made
 
@@ -254,7 +254,7 @@ class Tape:
         node = Node(next(self._registers), shape, dtype)
         rows = _rows(self.lanes, operands, inputs, shape) if rowwise and self.lanes else None
         self._steps.append(
-            Step(kind, function, tuple(inputs), parameters, node.register, shape, dtype, region, None, rows)
+            TapeStep(kind, function, tuple(inputs), parameters, node.register, shape, dtype, region, None, rows)
         )
         self._nodes.append(weakref.ref(node))
         return node

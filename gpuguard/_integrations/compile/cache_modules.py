@@ -157,14 +157,14 @@ def _guard_module(codecache: ModuleType, method: Any) -> Any:
 
         token = _is_loading.set(True)
         try:
-            return caches.inductor.run_with_repairs(attempt, _diagnose_error_load)
+            return caches.inductor.run_with_repairs(attempt, _diagnose_load)
         finally:
             _is_loading.reset(token)
 
     return type(method)(load_by_key_path)
 
 
-def _diagnose_error_load(error: Exception) -> Diagnosis | None:
+def _diagnose_load(error: Exception) -> Diagnosis | None:
     folder = cache_files.folder()
     if type(error).__name__ == "CppCompileError":
         return cache_faults.diagnose_text(error, folder)

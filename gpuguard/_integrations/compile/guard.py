@@ -17,7 +17,7 @@ from typing import Any
 from gpuguard._core import policy, tracing
 from gpuguard._core.containment import contained
 from gpuguard._core.errors import detached
-from gpuguard._core.ladder import CannotApply, Fault, Step, forced_fault
+from gpuguard._core.ladder import CannotApply, Detour, Fault, forced_fault
 from gpuguard._core.parameters import Parameter
 from gpuguard._core.patches import Patches
 from gpuguard._core.policy import Scope
@@ -75,7 +75,9 @@ def _guard_entry(compile: Callable[..., Any]) -> Callable[..., Any]:
         except Exception as error:
             options = dict(kwargs)
             model = args[0] if args else options.pop("model", None)
-            uncompiled = Step("fallback", UNCOMPILED, lambda: _uncompiled(model, functools.partial(guarded, **options)))
+            uncompiled = Detour(
+                "fallback", UNCOMPILED, lambda: _uncompiled(model, functools.partial(guarded, **options))
+            )
             with policy.entered(tracing.scope_of(model)):
                 return recover(error, "compile", "torch.compile()", uncompiled, diagnose=_diagnose)
 

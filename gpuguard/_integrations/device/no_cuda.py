@@ -72,7 +72,7 @@ def _are_gpus_hidden() -> bool:
 
 
 def _note_quietly(fault: Fault, error: Exception) -> None:
-    """With no card in sight, many programs try CUDA only to probe for one. Say only an error that ends the job."""
+    """With no card in sight, many programs try CUDA only to look for one. Say only an error that ends the job."""
     ladder.add_note(error, render(fault.diagnosis))
     vars(error)[_UNSAID] = fault
     atexit.unregister(_say_if_fatal)

@@ -9,14 +9,14 @@ from torch import Tensor
 
 from gpuguard._attention import chunked
 
-from .fallback import Call
+from .fallback import SdpaCall
 
 OUR_DROPOUT = -1  # in the place of the random stream's offset, which cuDNN never makes negative
 
 
-def _call(given: dict[str, Any]) -> Call:
+def _call(given: dict[str, Any]) -> SdpaCall:
     tensors = (given["query"], given["key"], given["value"], given.get("attn_bias"))
-    return Call(*tensors, given["dropout_p"], given["is_causal"], given["scale"], enable_gqa=True)
+    return SdpaCall(*tensors, given["dropout_p"], given["is_causal"], given["scale"], enable_gqa=True)
 
 
 def drew_dropout(given: dict[str, Any]) -> bool:

@@ -15,7 +15,7 @@ from torch import Tensor
 from gpuguard._core import policy
 from gpuguard._core.containment import contained
 from gpuguard._core.dispatcher import Kernels, backend_key
-from gpuguard._core.ladder import CannotApply, Fault, Step
+from gpuguard._core.ladder import CannotApply, Detour, Fault
 from gpuguard._core.patches import Patches
 from gpuguard._core.record import Diagnosis
 from gpuguard._core.state import BoundedCache
@@ -49,7 +49,7 @@ class _Watch:
         call = known = None
         with contained("sdpa", "reading a call of cuDNN's attention"):
             if args[0].is_cuda and not args[0].is_nested and policy.is_guarded("sdpa"):
-                call = _Call(name, operator, args, kwargs)
+                call = _CudnnCall(name, operator, args, kwargs)
                 known = self._failures.get(call.signature) or (self._fault if self._fault and call.replays() else None)
         if call is None:
             return original()
@@ -77,7 +77,7 @@ class _Watch:
         self._fault = fault or self._fault
 
 
-class _Call:
+class _CudnnCall:
     def __init__(self, name: str, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._is_backward = name == BACKWARD
         defaults = {parameter.name: parameter.default_value for parameter in operator._schema.arguments}
@@ -93,7 +93,7 @@ class _Call:
     def has_cudnns_dropout(self) -> bool:
         return self._is_backward and bool(self._given["dropout_p"]) and not self.replays()
 
-    def fallback(self) -> Step:
+    def fallback(self) -> Detour:
         from gpuguard._core.notices import FELL_BACK
 
         from . import cudnn_fallback
@@ -103,7 +103,7 @@ class _Call:
                 raise CannotApply("the fallback cannot replay cuDNN's dropout")
             return (cudnn_fallback.backward if self._is_backward else cudnn_fallback.forward)(self._given)
 
-        return Step("fallback", FELL_BACK, run)
+        return Detour("fallback", FELL_BACK, run)
 
 
 def _outline(value: object) -> object:

@@ -14,7 +14,7 @@ from gpuguard._attention.problem import Problem
 HAS_CPU_FLASH = hasattr(torch.ops.aten, "_scaled_dot_product_flash_attention_for_cpu")
 
 
-class Call(NamedTuple):
+class SdpaCall(NamedTuple):
     query: Tensor
     key: Tensor
     value: Tensor
@@ -66,7 +66,7 @@ def _repeat_heads(tensor: Tensor, heads: int) -> Tensor:
     return tensor.unsqueeze(-3).expand(*shape[:-2], heads // shape[-3], -1, -1).flatten(-4, -3)
 
 
-def attention(call: Call) -> Tensor:
+def attention(call: SdpaCall) -> Tensor:
     """Programs `view` the result, so it is laid out as by the fused kernels, which take only four dimensions."""
     query, key, value, mask = call.broadcast()
     if torch._C._are_functorch_transforms_active():  # they cannot see into a hand-written backward pass
@@ -76,7 +76,7 @@ def attention(call: Call) -> Tensor:
     return _batched(query[None], key[None], value[None], mask, call.recipe())[0].contiguous()
 
 
-def by_cpu_flash(call: Call) -> Tensor:
+def by_cpu_flash(call: SdpaCall) -> Tensor:
     """For tensors on the card too, where its kernel is borrowed."""
     flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
     mask = _additive(call.attn_mask, call.query)
@@ -95,7 +95,7 @@ def _batched(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, rec
     return traceable.attend(problem).movedim(1, -2)
 
 
-def _math(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, call: Call) -> Tensor:
+def _math(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, call: SdpaCall) -> Tensor:
     """torch's own, whose memory is quadratic."""
     mask = _additive(mask, query)
     math = torch.ops.aten._scaled_dot_product_attention_math

@@ -107,7 +107,7 @@ class _Site:
             self._register("CUDA")
 
     def step_in(self, *device_keys: str) -> None:
-        """For good."""
+        """Register our kernel for these devices until the process ends, whatever the backends' switches say."""
         self._lasting.update(device_keys)
         for key in device_keys:
             self._register(key)

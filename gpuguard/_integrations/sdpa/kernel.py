@@ -20,7 +20,7 @@ from gpuguard._compat.attention import FIRST_FLASH
 from gpuguard._core import notices, policy, tracing
 from gpuguard._core.containment import contained
 from gpuguard._core.dispatcher import Kernels, backend_key
-from gpuguard._core.ladder import Fault, Step, forced_fault
+from gpuguard._core.ladder import Detour, Fault, forced_fault
 from gpuguard._core.notices import Notice
 from gpuguard._core.patches import Patches
 from gpuguard._core.record import Diagnosis
@@ -47,23 +47,23 @@ def register(device_key: str, patches: Patches) -> Kernels:
     return kernels
 
 
-def _torchs_own(call: fallback.Call) -> Tensor:
+def _torchs_own(call: fallback.SdpaCall) -> Tensor:
     operator = torch.ops.aten.scaled_dot_product_attention.default
     composite = torch._C.DispatchKey.CompositeImplicitAutograd
     out: Tensor = operator._op_dk(composite, *call[:6], scale=call.scale, **_grouping(call))
     return out
 
 
-def _grouping(call: fallback.Call) -> dict[str, Any]:
+def _grouping(call: fallback.SdpaCall) -> dict[str, Any]:
     return {"enable_gqa": True} if call.enable_gqa else {}  # older releases have no such argument
 
 
-def _choose(call: fallback.Call) -> Backend:
+def _choose(call: fallback.SdpaCall) -> Backend:
     return backends.choose(*call[:6], **_grouping(call))
 
 
 def _attention(patches: Patches, *args: Any, **kwargs: Any) -> Tensor:
-    call, notice = fallback.Call(*args, **kwargs), None
+    call, notice = fallback.SdpaCall(*args, **kwargs), None
     if borrowing.fault and call.query.is_cuda:
         return _on_borrowed_kernels(call, patches)
     with contained("sdpa", "choosing a backend"), policy.entered(tracing.traced_scope()):
@@ -84,7 +84,7 @@ def _attention(patches: Patches, *args: Any, **kwargs: Any) -> Tensor:
             return _torchs_own(call)
 
 
-def _on_borrowed_kernels(call: fallback.Call, patches: Patches) -> Tensor:
+def _on_borrowed_kernels(call: fallback.SdpaCall, patches: Patches) -> Tensor:
     """The device guard has said why. A call that a healthy card would reject is left to torch."""
     query = call.query
     may_choose = torch._C._get_math_sdp_enabled()
@@ -97,7 +97,7 @@ def _on_borrowed_kernels(call: fallback.Call, patches: Patches) -> Tensor:
     return fallback.attention(call)
 
 
-def _check(call: fallback.Call) -> Notice | None:
+def _check(call: fallback.SdpaCall) -> Notice | None:
     """None: leave the call alone, because it will work or because it is the caller's own bug."""
     if not policy.is_guarded("sdpa"):
         return None
@@ -116,7 +116,7 @@ def _forced_notice(device: torch.device) -> Notice:
     return Notice(forced_fault("sdpa", _where(device)))
 
 
-def _check_backend(call: fallback.Call) -> Notice | None:
+def _check_backend(call: fallback.SdpaCall) -> Notice | None:
     device, dtype = call.query.device, call.query.dtype
     backend = _choose(call)
     if backends.works(backend, call.query) or not (backend is Backend.EFFICIENT or _lacks_backends(device)):
@@ -133,7 +133,7 @@ def _check_backend(call: fallback.Call) -> Notice | None:
     return Notice(fault)
 
 
-def _is_picked_for_another_gpu(call: fallback.Call) -> bool:
+def _is_picked_for_another_gpu(call: fallback.SdpaCall) -> bool:
     """Whether the current card is a newer one, for whose sake torch would pick a kernel that the tensors' lacks."""
     query = call.query
     if not query.is_cuda or not gpu_arch(query.device) < FIRST_FLASH <= gpu_arch(torch.cuda.current_device()):
@@ -212,5 +212,5 @@ def _multi_head_attention(query: Tensor, *args: Any, **kwargs: Any) -> Any:
     try:
         return run()
     except RuntimeError as error:
-        step = Step("fallback", "fell back to torch's math backend", with_math)
+        step = Detour("fallback", "fell back to torch's math backend", with_math)
         return recover(error, "sdpa", _where(query.device), step, diagnose=diagnose)

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuguard import _executor
 from gpuguard._core.journal import Event
-from gpuguard._core.ladder import CannotApply, Fault, Step
+from gpuguard._core.ladder import CannotApply, Detour, Fault
 
 from .user_fallbacks import USER_FALLBACK, call_user_fallback, user_fallback_of
 
@@ -14,7 +14,7 @@ _BY_USERS_FALLBACK = "the function given to gpuguard.register_fallback runs in t
 _AS_TORCH_OPS = "the kernel runs as torch ops, with the same results but slower"
 
 
-def without_compiler(kernel: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step:
+def without_compiler(kernel: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Detour:
     """The step's result is what the launch returns. Run it `untraced`."""
 
     def run_users_fallback() -> _executor.KeptKernel:
@@ -30,8 +30,8 @@ def without_compiler(kernel: Any, grid: Any, args: tuple[Any, ...], kwargs: dict
             raise CannotApply(str(refusal)) from None
 
     if user_fallback_of(kernel):
-        return Step("fallback", _BY_USERS_FALLBACK, run_users_fallback)
-    return Step("fallback", _AS_TORCH_OPS, run_as_torch_ops)
+        return Detour("fallback", _BY_USERS_FALLBACK, run_users_fallback)
+    return Detour("fallback", _AS_TORCH_OPS, run_as_torch_ops)
 
 
 class AllowedFallback:

@@ -15,7 +15,7 @@ from gpuguard._core import policy
 from gpuguard._core.containment import contained
 from gpuguard._core.dynamo import skip_frame, untraced
 from gpuguard._core.errors import PrecheckFailed
-from gpuguard._core.ladder import CannotApply, Fault, Step
+from gpuguard._core.ladder import CannotApply, Detour, Fault
 from gpuguard._core.patches import Patches
 from gpuguard._core.policy import ALLOWED, settings
 from gpuguard._core.state import BoundedCache
@@ -42,12 +42,12 @@ class _Launch:
     def compiled(self, **options: Any) -> Any:
         return self.run(self.kernel, *self.args, **{**self.kwargs, **options})
 
-    def step(self, workaround: Workaround) -> Step:
+    def step(self, workaround: Workaround) -> Detour:
         if stages := workaround.num_stages:
             how = f"repaired by lowering num_stages to {stages}; the compiled kernel runs"
-            return Step("repair", how, functools.partial(self.compiled, num_stages=stages))
+            return Detour("repair", how, functools.partial(self.compiled, num_stages=stages))
         if self.kwargs.get("warmup"):
-            return Step("fallback", "", _refuse_warm_up)
+            return Detour("fallback", "", _refuse_warm_up)
         return without_compiler(self.kernel, self.kwargs["grid"], self.args, own_keywords(self.kwargs))
 
 

@@ -56,8 +56,8 @@ def why_link_fails(library: Path, name: str, folders: Sequence[str]) -> str | No
     if (first and os.path.samefile(first, library)) or not compiler or not shutil.which(compiler):
         return None
     with tempfile.TemporaryDirectory() as scratch:
-        source = Path(scratch, "probe.c")
-        source.write_text("int cuInit(unsigned);\nint probe(void) { return cuInit(0); }\n")
+        source = Path(scratch, "trial.c")
+        source.write_text("int cuInit(unsigned);\nint trial(void) { return cuInit(0); }\n")
         flags = ["-shared", "-fPIC", "-Wl,-z,defs", "-o", f"{source}.so", *(f"-L{folder}" for folder in folders)]
         linked = programs.run([compiler, source, *flags, f"-l:{file}"], _LINK_SECONDS)
     complaints = (line for line in linked.output.splitlines() if "libcuda" in line or "cuInit" in line)

@@ -25,7 +25,7 @@ def serve(
     functions: Mapping[str, Callable[..., Any]],
     backends: tuple[str, ...],
 ) -> None:
-    """diffusers leaves None for each function that it could not import. Its own probes still say that it could not.
+    """diffusers leaves None for each function that it could not import. Its own look-ups still say that it could not.
 
     They are set now, as DIFFUSERS_ATTN_BACKEND and `backend=` choose a backend without any check.
     """

@@ -10,7 +10,7 @@ from torch import Tensor
 from gpuguard._attention.arguments import Arguments, is_number, require, require_tensors
 
 
-class Call(NamedTuple):
+class FlashCall(NamedTuple):
     """The names are upstream's. `k` and `v` are all the keys and values, so with a cache they are the cache."""
 
     q: Tensor
@@ -53,7 +53,7 @@ class Call(NamedTuple):
         return self.k.shape[1] * (1 if self.block_table is None else self.block_table.shape[1])
 
 
-FIELDS = tuple(Call._fields)
+FIELDS = tuple(FlashCall._fields)
 _OPTIONAL_TENSORS = (
     *("k_new", "v_new", "qv", "cu_seqlens_q", "cu_seqlens_k", "cu_seqlens_k_new", "seqused_q", "seqused_k"),
     *("cache_batch_idx", "cache_leftpad", "block_table", "rotary_cos", "rotary_sin", "rotary_seqlens", "alibi_slopes"),
@@ -68,7 +68,7 @@ _WITHOUT_EFFECT = (
 PARAMETERS = frozenset((*FIELDS, *_RENAMED, *_PACKED, *_WITHOUT_EFFECT))
 
 
-def read_call(given: Arguments, *, is_flash_3: bool) -> Call:
+def read_call(given: Arguments, *, is_flash_3: bool) -> FlashCall:
     named = {_RENAMED.get(name, name): value for name, value in given.items()}
     if "cu_seqlens" in named:
         named["cu_seqlens_q"] = named["cu_seqlens_k"] = named["cu_seqlens"]
@@ -82,7 +82,7 @@ def read_call(given: Arguments, *, is_flash_3: bool) -> Call:
     require_tensors(named, _OPTIONAL_TENSORS, may_be_none=True)
     _check_numbers(named)
     fields = {name: value for name, value in named.items() if name in FIELDS}
-    return Call(is_flash_3=is_flash_3, has_cache="k_cache" in named, **fields)
+    return FlashCall(is_flash_3=is_flash_3, has_cache="k_cache" in named, **fields)
 
 
 def _unpack(named: Arguments) -> None:

@@ -12,10 +12,10 @@ from gpuguard._attention.band import Band
 from gpuguard._attention.blocks import Packing
 from gpuguard._attention.problem import Problem
 
-from .call import Call, is_float8
+from .call import FlashCall, is_float8
 
 
-def why_no_fallback(call: Call) -> str:
+def why_no_fallback(call: FlashCall) -> str:
     if is_float8(call.q.dtype):
         return "quantised inputs"
     if call.attention_chunk:
@@ -25,7 +25,7 @@ def why_no_fallback(call: Call) -> str:
     )
 
 
-def band(call: Call) -> Band:
+def band(call: FlashCall) -> Band:
     """Both ends are aligned to the last key. A window as long as the keys counts as none."""
     left, right = int(call.window_size[0]), int(call.window_size[1])
     if call.causal:
@@ -35,7 +35,7 @@ def band(call: Call) -> Band:
     return Band(None if left < 0 else left, None if right < 0 else right, True)
 
 
-def _is_past_all_keys(call: Call, distance: int) -> bool:
+def _is_past_all_keys(call: FlashCall, distance: int) -> bool:
     if call.cu_seqlens_q is None:
         return distance >= call.capacity()
     # With as many queries as keys it changes nothing, and the longest length may be a tensor that a graph cannot read.
@@ -49,7 +49,7 @@ def sequence_of_each(count: int, starts: Tensor) -> tuple[Tensor, Tensor]:
     return sequences, tokens - starts[sequences]
 
 
-def varlen_packing(call: Call) -> Packing | None:
+def varlen_packing(call: FlashCall) -> Packing | None:
     query_starts, key_starts = call.cu_seqlens_q, call.cu_seqlens_k
     if query_starts is None or key_starts is None:
         return None
@@ -60,7 +60,7 @@ def varlen_packing(call: Call) -> Packing | None:
     return Packing(query_starts, key_starts, key_lengths, None, 0, query_lengths, None)
 
 
-def problem_of(call: Call, packing: Packing | None) -> Problem:
+def problem_of(call: FlashCall, packing: Packing | None) -> Problem:
     query, key, value = call.q, call.k, call.v
     if call.qv is not None:  # its product with the values is added to the scores
         query, key = torch.cat([query, call.qv], -1), torch.cat([key, value], -1)
@@ -79,7 +79,7 @@ def problem_of(call: Call, packing: Packing | None) -> Problem:
     return Problem(query, key, value, float(scale), dropout, None, pattern, packing, True, softcap, slopes, is_shifted)
 
 
-def _slopes(call: Call, query: Tensor) -> Tensor | None:
+def _slopes(call: FlashCall, query: Tensor) -> Tensor | None:
     slopes = call.alibi_slopes
     if slopes is None:
         return None
@@ -90,7 +90,7 @@ def _slopes(call: Call, query: Tensor) -> Tensor | None:
     return slopes.detach().expand(query.shape[:-1]).unsqueeze(-1)
 
 
-def attend(call: Call, packing: Packing | None) -> tuple[Tensor, Tensor | None]:
+def attend(call: FlashCall, packing: Packing | None) -> tuple[Tensor, Tensor | None]:
     """The output, and the log-sum-exp if it is wanted: `[batch, head, query]`, or `[head, query]` when packed."""
     problem, is_packed = problem_of(call, packing), call.q.dim() == 3
     if not call.return_lse:
@@ -103,7 +103,7 @@ def attend(call: Call, packing: Packing | None) -> tuple[Tensor, Tensor | None]:
     return (out.squeeze(0), lse.squeeze(0)) if is_packed else (out, lse)
 
 
-def lse_by_sequence(lse: Tensor, call: Call) -> Tensor:
+def lse_by_sequence(lse: Tensor, call: FlashCall) -> Tensor:
     """`[sequence, head, longest]`, the layout of packed sequences before flash-attn 2.6."""
     assert call.cu_seqlens_q is not None
     tokens = call.cu_seqlens_q[:-1, None] + torch.arange(int(call.max_seqlen_q), device=lse.device)

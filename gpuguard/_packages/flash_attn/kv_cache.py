@@ -12,20 +12,20 @@ from gpuguard._attention.blocks import Packing
 from gpuguard._attention.traceable import is_traced
 
 from . import fallback
-from .call import FIELDS, Call
+from .call import FIELDS, FlashCall
 from .rotary import rotate
 
 
 class Update(NamedTuple):
     """All that goes into the cache, worked out and checked before any of it is written."""
 
-    call: Call  # with the queries and the new keys rotated
+    call: FlashCall  # with the queries and the new keys rotated
     places: tuple[Tensor, Tensor] | None  # each new key's entry or page, and its position there
     packing: Packing | None
     length: int | None  # where every sequence has this many keys, and needs no packing
 
 
-def plan(call: Call) -> Update:
+def plan(call: FlashCall) -> Update:
     device, batch = call.q.device, call.batch_size()
     before = call.capacity() if call.cache_seqlens is None else call.cache_seqlens
     starts = before if isinstance(before, Tensor) else torch.full((batch,), before, dtype=torch.int32, device=device)
@@ -44,7 +44,7 @@ def plan(call: Call) -> Update:
     return Update(call, places, _packing(call, ends, rows), None)
 
 
-def _check_bounds(call: Call, starts: Tensor, ends: Tensor, rows: Tensor) -> None:
+def _check_bounds(call: FlashCall, starts: Tensor, ends: Tensor, rows: Tensor) -> None:
     """The kernel checks none of this, and would write outside the cache."""
     padding = torch.zeros_like(starts) if call.cache_leftpad is None else call.cache_leftpad
     lengths = torch.stack([padding, starts, ends, rows]).tolist()
@@ -71,7 +71,9 @@ def _tokens(tensor: Tensor, cu_seqlens: Tensor | None) -> tuple[Tensor, Tensor]:
     return sequences[:, None], torch.arange(tensor.shape[1], device=tensor.device)
 
 
-def _place_new_keys(call: Call, keys: Tensor, starts: Tensor, rows: Tensor) -> tuple[Call, tuple[Tensor, Tensor]]:
+def _place_new_keys(
+    call: FlashCall, keys: Tensor, starts: Tensor, rows: Tensor
+) -> tuple[FlashCall, tuple[Tensor, Tensor]]:
     sequences, offsets = _tokens(keys, call.cu_seqlens_k_new)
     positions = starts[sequences] + offsets
     if call.block_table is None:
@@ -92,7 +94,7 @@ def _place_new_keys(call: Call, keys: Tensor, starts: Tensor, rows: Tensor) -> t
     return _with(call, q=query, k_new=keys), places
 
 
-def _packing(call: Call, ends: Tensor, rows: Tensor) -> Packing:
+def _packing(call: FlashCall, ends: Tensor, rows: Tensor) -> Packing:
     query_starts = call.cu_seqlens_q
     if query_starts is None:
         query_starts = torch.arange(call.batch_size() + 1, device=ends.device) * call.q.shape[1]
@@ -128,6 +130,6 @@ def _write(cache: Tensor, places: tuple[Tensor, Tensor], new: Tensor) -> None:
             cache.data.index_put_(places, new.clone() if is_shared else new)
 
 
-def _with(call: Call, **changes: Any) -> Call:
+def _with(call: FlashCall, **changes: Any) -> FlashCall:
     """`_replace`, which Dynamo cannot trace."""
-    return Call(*[changes.get(name, getattr(call, name)) for name in FIELDS])
+    return FlashCall(*[changes.get(name, getattr(call, name)) for name in FIELDS])

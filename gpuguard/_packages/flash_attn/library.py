@@ -24,7 +24,7 @@ from gpuguard._core.record import Diagnosis
 from gpuguard._machine.fatbins import read_targets
 
 from . import KERNELS_2, KERNELS_3, fallback, kv_cache
-from .call import PARAMETERS, Call, read_call
+from .call import PARAMETERS, FlashCall, read_call
 from .rules import flash_3_steps, flash_attn_steps, why_flash_unsupported
 from .validation import validate
 
@@ -59,10 +59,10 @@ class Flash2(Library):
             return Fallback(lambda: self._returned(call, *kv_cache.run(update)), "", call.k_new is not None)
         return Fallback(lambda: self._returned(call, *fallback.attend(call, fallback.varlen_packing(call))))
 
-    def _read(self, given: Arguments) -> Call:
+    def _read(self, given: Arguments) -> FlashCall:
         return read_call(given, is_flash_3=False)
 
-    def _returned(self, call: Call, out: Tensor, lse: Tensor | None) -> Any:
+    def _returned(self, call: FlashCall, out: Tensor, lse: Tensor | None) -> Any:
         if lse is None:
             return out
         if call.has_cache:
@@ -143,11 +143,11 @@ class Flash3(Flash2):
             return _prepare_combine(given)
         return super().prepare(function, given)
 
-    def _read(self, given: Arguments) -> Call:
+    def _read(self, given: Arguments) -> FlashCall:
         is_pair = self.always_returns_lse and "q" in given and "k_cache" not in given
         return read_call({**given, "return_attn_probs": True} if is_pair else given, is_flash_3=True)
 
-    def _returned(self, call: Call, out: Tensor, lse: Tensor | None) -> Any:
+    def _returned(self, call: FlashCall, out: Tensor, lse: Tensor | None) -> Any:
         if lse is None:
             return out
         return (out, lse, lse.new_empty(0), lse.new_empty(0)) if call.has_cache else (out, lse)  # two work buffers

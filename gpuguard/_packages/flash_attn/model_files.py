@@ -65,7 +65,7 @@ def serve(files: Iterable[ModuleType], model: type, version: str) -> None:
         if (module, version) not in _served:
             if _SINKS in skipped_code.source_of(module):
                 raise CannotApply("the model has attention sinks, which flash-attn would leave out in silence")
-            plans[module] = skipped_code.find(module, _probes(version).keys(), _package(version), changed)
+            plans[module] = skipped_code.find(module, _look_ups(version).keys(), _package(version), changed)
             changed = changed | plans[module].names
     for base in model.__mro__:
         if (plan := plans.get(sys.modules.get(base.__module__, sys))) and base.__name__ in plan.names:
@@ -83,7 +83,7 @@ def _serve_file(module: ModuleType, plan: skipped_code.Skipped, version: str) ->
     if plan.asks_again and not module.__name__.startswith(
         "transformers.modeling_"
     ):  # the framework's own answers stay true
-        namespace.update({name: answer for name, answer in _probes(version).items() if name in namespace})
+        namespace.update({name: answer for name, answer in _look_ups(version).items() if name in namespace})
     try:
         with as_if_installed(version, module, sys.modules["transformers.utils"]):
             skipped_code.run(module, plan)
@@ -101,10 +101,10 @@ def _restore(namespace: dict[str, Any], before: dict[str, Any]) -> None:
 
 @contextlib.contextmanager
 def as_if_installed(version: str, *askers: ModuleType) -> Iterator[None]:
-    """Within the block, imports find our functions, and these modules' probes say that the package is there."""
+    """Within the block, imports find our functions, and these modules' look-ups say that the package is there."""
     patches = Patches()
     try:
-        for name, answer in _probes(version).items():
+        for name, answer in _look_ups(version).items():
             for asker in (each for each in askers if name in vars(each)):
                 patches.set(asker, name, answer)
         for name, module in _package(version).items():
@@ -115,7 +115,7 @@ def as_if_installed(version: str, *askers: ModuleType) -> Iterator[None]:
 
 
 @functools.cache
-def _probes(version: str) -> dict[str, Callable[..., bool]]:
+def _look_ups(version: str) -> dict[str, Callable[..., bool]]:
     """By their names in transformers."""
     names = ["is_flash_attn_available", f"is_flash_attn_{version}_available"]
     if version == "3":

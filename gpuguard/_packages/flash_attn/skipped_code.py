@@ -30,7 +30,7 @@ _Statements = dict[ast.stmt, list[ast.AST]]
 class Skipped(NamedTuple):
     statements: list[ast.stmt]
     names: set[str]  # those that the statements bind
-    asks_again: bool  # its models call the probes as they run
+    asks_again: bool  # its models call the look-ups as they run
     unpads_to_four: bool  # `unpad_input` gained a fifth result in flash-attn 2.7
 
 
@@ -43,18 +43,18 @@ def source_of(module: ModuleType) -> str:
         return ""
 
 
-def find(module: ModuleType, probes: Set[str], supplied: Mapping[str, ModuleType], elsewhere: Set[str]) -> Skipped:
-    """`probes` name the functions that say whether the package is there, and `supplied` are our modules.
+def find(module: ModuleType, look_ups: Set[str], supplied: Mapping[str, ModuleType], elsewhere: Set[str]) -> Skipped:
+    """`look_ups` name the functions that say whether the package is there, and `supplied` are our modules.
 
     `elsewhere` are the names that change in the files which this one may import.
     """
     source = source_of(module)
     tree = ast.parse(source if "flash_attn" in source or elsewhere else "")
-    affected = dict(_affected(tree, probes, supplied, elsewhere))
+    affected = dict(_affected(tree, look_ups, supplied, elsewhere))
     if module.__name__ == "__main__":  # nobody imports from a script, and its own course is not the model's concern
         affected = _needed_by_classes(affected, source)
     for nodes in affected.values():
-        _check_harmless(module, nodes, probes, supplied)
+        _check_harmless(module, nodes, look_ups, supplied)
     at_import = set(_run_at_import(tree))
     for node in ast.walk(tree):
         if node not in at_import and any(_is_attention(name, supplied) for name in _flash_imports(node)):
@@ -62,8 +62,8 @@ def find(module: ModuleType, probes: Set[str], supplied: Mapping[str, ModuleType
     in_classes = [node for each in tree.body if isinstance(each, ast.ClassDef) for node in ast.walk(each)]
     return Skipped(
         [_WithoutMessages().visit(statement) for statement in affected],
-        {name for nodes in affected.values() for name in _bound_by(nodes)} - probes,
-        asks_again=bool(affected or probes & _read_by(in_classes)),
+        {name for nodes in affected.values() for name in _bound_by(nodes)} - look_ups,
+        asks_again=bool(affected or look_ups & _read_by(in_classes)),
         unpads_to_four=any(map(_unpads_to_four, ast.walk(tree))),
     )
 
@@ -74,10 +74,10 @@ def run(module: ModuleType, skipped: Skipped) -> None:
 
 
 def _affected(
-    tree: ast.Module, probes: Set[str], supplied: Mapping[str, ModuleType], elsewhere: Set[str]
+    tree: ast.Module, look_ups: Set[str], supplied: Mapping[str, ModuleType], elsewhere: Set[str]
 ) -> Iterator[tuple[ast.stmt, list[ast.AST]]]:
     """Each statement that would have gone otherwise beside the package, with those of its nodes that it runs."""
-    changed = {*probes, *elsewhere}
+    changed = {*look_ups, *elsewhere}
     for statement in tree.body:
         nodes = list(_run_at_import(statement))
         imported = [name for node in nodes for name in _flash_imports(node)]
@@ -155,7 +155,7 @@ def _bound_by(nodes: list[ast.AST]) -> set[str]:
 
 
 def _check_harmless(
-    module: ModuleType, nodes: list[ast.AST], probes: Set[str], supplied: Mapping[str, ModuleType]
+    module: ModuleType, nodes: list[ast.AST], look_ups: Set[str], supplied: Mapping[str, ModuleType]
 ) -> None:
     messages = {each for node in nodes if _is_message(node) for each in ast.walk(node)}
     for node in (each for each in nodes if each not in messages):
@@ -164,14 +164,14 @@ def _check_harmless(
             lacking = [name for name in tried if not _is_supplied(name, supplied)]
             if lacking and any(_is_attention(name, supplied) for name in tried):
                 raise CannotApply(f"{_place(module, node)} also needs {lacking[0]}")
-        is_other_call = isinstance(node, ast.Call) and not _is_harmless(_called(node), probes)
+        is_other_call = isinstance(node, ast.Call) and not _is_harmless(_called(node), look_ups)
         is_other_statement = isinstance(node, ast.stmt) and not isinstance(node, _HARMLESS_STATEMENTS)
         if is_other_call or is_other_statement or (isinstance(node, ast.ClassDef) and node.decorator_list):
             raise CannotApply(f"{_place(module, node)} has already acted on the absence of flash-attn")
 
 
-def _is_harmless(function: str, probes: Set[str]) -> bool:
-    return function in probes or bool(_HARMLESS_CALL.fullmatch(function))
+def _is_harmless(function: str, look_ups: Set[str]) -> bool:
+    return function in look_ups or bool(_HARMLESS_CALL.fullmatch(function))
 
 
 def _called(call: ast.Call) -> str:

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from gpuguard._attention.arguments import DTYPES, require
 
-from .call import Call, is_float8
+from .call import FlashCall, is_float8
 
 
-def validate(call: Call) -> None:
+def validate(call: FlashCall) -> None:
     q, k, v = call.q, call.k, call.v
     if call.has_cache:
         require(k.dim() and k.stride(-1) == 1, "k_cache must have contiguous last dimension", AssertionError)
@@ -33,11 +33,11 @@ def validate(call: Call) -> None:
         _check_rotary(call)
 
 
-def _beside_query(call: Call, name: str, tensor: Tensor) -> None:
+def _beside_query(call: FlashCall, name: str, tensor: Tensor) -> None:
     require(tensor.device == call.q.device, f"{name} must be on CUDA" if call.q.is_cuda else "q must be on CUDA")
 
 
-def _check_index(call: Call, name: str, tensor: Tensor | None, spare: int = 0) -> None:
+def _check_index(call: FlashCall, name: str, tensor: Tensor | None, spare: int = 0) -> None:
     if tensor is not None:
         require(tensor.dtype == torch.int32, f"{name} must have dtype int32")
         _beside_query(call, name, tensor)
@@ -45,7 +45,7 @@ def _check_index(call: Call, name: str, tensor: Tensor | None, spare: int = 0) -
         require(is_one_each, f"{name} must have shape (batch_size{' + 1' if spare else ''})")
 
 
-def _check_lengths(call: Call) -> None:
+def _check_lengths(call: FlashCall) -> None:
     is_vector = call.cu_seqlens_q is None or call.cu_seqlens_q.dim() == 1
     require(is_vector, "cu_seqlens_q must have shape (batch_size + 1)")
     _check_index(call, "cu_seqlens_q", call.cu_seqlens_q, 1)
@@ -68,7 +68,7 @@ def _check_lengths(call: Call) -> None:
         require(is_one_each, "block_table must have shape (batch_size, max_num_blocks_per_seq)")
 
 
-def _check_shapes(call: Call) -> None:
+def _check_shapes(call: FlashCall) -> None:
     q, k, v, is_paged = call.q, call.k, call.v, call.block_table is not None
     is_packed = call.cu_seqlens_q is not None
     rows = "total_q" if is_packed else "batch_size, seqlen_q"
@@ -97,7 +97,7 @@ def _check_shapes(call: Call) -> None:
         require(qv.shape == (*q.shape[:-1], v.shape[-1]), "q_v must have the shape of q, with the head size of v")
 
 
-def _check_options(call: Call) -> None:
+def _check_options(call: FlashCall) -> None:
     require(call.dropout_p < 1, "Expected p_dropout < 1.f to be true, but got false.")
     require(call.softcap <= 0 or call.dropout_p == 0, "Softcapping does not support dropout for now")
     if (slopes := call.alibi_slopes) is not None:
@@ -108,7 +108,7 @@ def _check_options(call: Call) -> None:
         require(fits, "alibi_slopes must have shape (num_heads) or (batch_size, num_heads)")
 
 
-def _check_new_keys(call: Call) -> None:
+def _check_new_keys(call: FlashCall) -> None:
     k, v = call.k_new, call.v_new
     if k is None:
         return
@@ -128,7 +128,7 @@ def _check_new_keys(call: Call) -> None:
     require(v.shape == (*k.shape[:-1], call.v.shape[-1]), "v" + wrong_shape)
 
 
-def _check_rotary(call: Call) -> None:
+def _check_rotary(call: FlashCall) -> None:
     cos, sin = call.rotary_cos, call.rotary_sin
     if cos is None:
         return

@@ -24,7 +24,7 @@ from gpuguard._core.state import BoundedCache
 from gpuguard._diagnosis import messages
 
 from . import biases, fallback, faults, operators
-from .operators import Call, Layer, Plan
+from .operators import Arguments, Diversion, Layer
 
 LAYERS: dict[Layer, tuple[str, tuple[str, ...]]] = {
     "autograd": ("_memory_efficient_attention", ("inp", "op")),
@@ -35,7 +35,7 @@ LAYERS: dict[Layer, tuple[str, tuple[str, ...]]] = {
 MAX_PLANS = 4096  # each length of a growing cache has its own
 
 _UNPLANNED: Any = object()
-_plans: BoundedCache[object, Plan | None] = BoundedCache(MAX_PLANS)
+_plans: BoundedCache[object, Diversion | None] = BoundedCache(MAX_PLANS)
 
 
 def patch(fmha: ModuleType, patches: Patches) -> None:
@@ -126,14 +126,14 @@ def _guard(fmha: ModuleType, layer: Layer, original: Callable[..., Any]) -> Call
 
 
 @skip_frame
-def _by_name(layer: Layer, args: tuple[Any, ...], kwargs: Call) -> Call:
+def _by_name(layer: Layer, args: tuple[Any, ...], kwargs: Arguments) -> Arguments:
     call = dict(zip(LAYERS[layer][1], args))  # noqa: B905 (older Dynamo cannot trace `strict`)
     call.update(kwargs)
     return call
 
 
 @untraced
-def _make_plan(fmha: ModuleType, layer: Layer, call: Call, is_forced: bool, signature: object) -> Plan | None:
+def _make_plan(fmha: ModuleType, layer: Layer, call: Arguments, is_forced: bool, signature: object) -> Diversion | None:
     with contained("xformers", "choosing an operator"):
         if not operators.is_well_formed(fmha, layer, call):
             return None  # xformers will say what is wrong
@@ -143,7 +143,7 @@ def _make_plan(fmha: ModuleType, layer: Layer, call: Call, is_forced: bool, sign
 
 
 @untraced
-def _learn(error: RuntimeError, fmha: ModuleType, layer: Layer, call: Call, plan: Plan | None) -> bool:
+def _learn(error: RuntimeError, fmha: ModuleType, layer: Layer, call: Arguments, plan: Diversion | None) -> bool:
     """Whether the operator has just shown that it cannot run on this card, in a way that no pre-check caught."""
     with contained("xformers", "reading an error"):
         if policy.is_guarded("xformers") and operators.blame(error, fmha, layer, call, plan):
@@ -154,7 +154,7 @@ def _learn(error: RuntimeError, fmha: ModuleType, layer: Layer, call: Call, plan
     return False
 
 
-def _follow(plan: Plan, fmha: ModuleType, layer: Layer, original: Callable[..., Any], call: Call) -> Any:
+def _follow(plan: Diversion, fmha: ModuleType, layer: Layer, original: Callable[..., Any], call: Arguments) -> Any:
     inputs = call["inp"]
     if plan.why_no_fallback and plan.mismatch.unsupported is None:
         return _explain_refusal(plan, original, call)
@@ -172,7 +172,7 @@ def _follow(plan: Plan, fmha: ModuleType, layer: Layer, original: Callable[..., 
 _follow_untraced = untraced(_follow)
 
 
-def _explain_refusal(plan: Plan, original: Callable[..., Any], call: Call) -> Any:
+def _explain_refusal(plan: Diversion, original: Callable[..., Any], call: Arguments) -> Any:
     """xformers has no operator for the call, and raises."""
     try:
         return original(**call)
@@ -183,7 +183,7 @@ def _explain_refusal(plan: Plan, original: Callable[..., Any], call: Call) -> An
         raise
 
 
-def _fall_back(fmha: ModuleType, layer: Layer, call: Call) -> Any:
+def _fall_back(fmha: ModuleType, layer: Layer, call: Arguments) -> Any:
     inputs, op = call["inp"], call.get("op")
     if layer == "autograd":
         return fallback.attention(inputs)

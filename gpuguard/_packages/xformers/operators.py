@@ -17,13 +17,13 @@ from . import biases, fallback, faults
 from .faults import Mismatch
 
 Layer = Literal["autograd", "forward", "lse", "backward"]
-Call = dict[str, Any]  # a layer's arguments, by name
+Arguments = dict[str, Any]  # a layer's arguments, by name
 
 _LACKS_KERNEL = messages.Message(*messages.NO_CUTLASS_KERNEL, *messages.FLASH_NEEDS_OTHER_GPU)
 _LACKS_IMAGE = messages.Message(*messages.NO_KERNEL_IMAGE, *messages.PTX_TOO_NEW_FOR_DRIVER)
 
 
-class Plan(NamedTuple):
+class Diversion(NamedTuple):
     """What to do with a call that must not run as it is."""
 
     mismatch: Mismatch
@@ -63,7 +63,7 @@ def has_dense_tensors(inputs: Any) -> bool:
     return all(isinstance(t, torch.Tensor) and t.layout == torch.strided and not t.is_nested for t in tensors)
 
 
-def is_well_formed(fmha: ModuleType, layer: Layer, call: Call) -> bool:
+def is_well_formed(fmha: ModuleType, layer: Layer, call: Arguments) -> bool:
     """False for the caller's own bug. One of ours, such as a name that xformers has moved, is raised."""
     bias, op = call["inp"].attn_bias, call.get("op")
     if not (bias is None or isinstance(bias, torch.Tensor | fmha.AttentionBias)):
@@ -81,14 +81,14 @@ def is_well_formed(fmha: ModuleType, layer: Layer, call: Call) -> bool:
     return all(op is None or (isinstance(op, type) and issubclass(op, kind)) for op, kind in asked)
 
 
-def _asked(layer: Layer, call: Call) -> tuple[Any, Any]:
+def _asked(layer: Layer, call: Arguments) -> tuple[Any, Any]:
     op = call.get("op")
     if layer == "autograd" and op is not None:
         return op[0], op[1] if _needs_backward(layer, call["inp"]) else None
     return (None, op) if layer == "backward" else (op, None)
 
 
-def plan(fmha: ModuleType, layer: Layer, call: Call, is_forced: bool) -> Plan | None:
+def plan(fmha: ModuleType, layer: Layer, call: Arguments, is_forced: bool) -> Diversion | None:
     """None: leave the call alone, because it will work or because it is the caller's own bug."""
     inputs = normalised(fmha, layer, call["inp"])
     device, dtype = inputs.query.device, inputs.query.dtype
@@ -98,7 +98,7 @@ def plan(fmha: ModuleType, layer: Layer, call: Call, is_forced: bool) -> Plan | 
     if inputs.p != 0 and layer in ("lse", "backward"):
         why_no_fallback = "the dropout of the other pass"
     if is_forced and not why_no_fallback:
-        return Plan(Mismatch(device, dtype, None, None, True), None, "", "")
+        return Diversion(Mismatch(device, dtype, None, None, True), None, "", "")
 
     usual = _choose(fmha, layer, call, _as_passed_on(fmha, layer, inputs), is_free=False)
     unsupported = [op for op in usual if faults.gpuguard_is_unsupported(op, device)]
@@ -109,9 +109,9 @@ def plan(fmha: ModuleType, layer: Layer, call: Call, is_forced: bool) -> Plan | 
     others = _choose(fmha, layer, call, inputs, is_free=True)
     # Tracing CUTLASS's backward operator fails outright, on the CPU tensors that it passes for a seed.
     if not others or (is_compiling() and len(others) > 1 and others[1] is fmha.cutlass.BwOp):
-        return Plan(mismatch, None, "", why_no_fallback)
+        return Diversion(mismatch, None, "", why_no_fallback)
     op = (others[0], others[1] if len(others) > 1 else None) if layer == "autograd" else others[0]
-    return Plan(mismatch, op, " and ".join([other.NAME for other in others]), "")
+    return Diversion(mismatch, op, " and ".join([other.NAME for other in others]), "")
 
 
 def _as_passed_on(fmha: ModuleType, layer: Layer, inputs: Any) -> Any:
@@ -124,7 +124,7 @@ def _as_passed_on(fmha: ModuleType, layer: Layer, inputs: Any) -> Any:
     return inputs
 
 
-def _choose(fmha: ModuleType, layer: Layer, call: Call, inputs: Any, *, is_free: bool) -> list[Any]:
+def _choose(fmha: ModuleType, layer: Layer, call: Arguments, inputs: Any, *, is_free: bool) -> list[Any]:
     """An operator for each pass that the call needs, or none at all.
 
     Unless `is_free`, they are the ones that xformers would take. Otherwise any that works on the card will do.
@@ -190,7 +190,7 @@ def _takes(op: Any, inputs: Any, must_be_sound: bool, is_unchecked: bool) -> boo
     return len(op.not_supported_reasons(inputs)) <= excused
 
 
-def blame(error: RuntimeError, fmha: ModuleType, layer: Layer, call: Call, followed: Plan | None) -> bool:
+def blame(error: RuntimeError, fmha: ModuleType, layer: Layer, call: Arguments, followed: Diversion | None) -> bool:
     """If the error says that the operator that ran has no kernel for the card, remember that.
 
     Return whether the call would now go another way, even if it was another thread that met the failure first.
