@@ -3,8 +3,6 @@
 `import gpuguard` only reads the settings and waits. The patching machinery loads with the first guarded library.
 """
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import functools

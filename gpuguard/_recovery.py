@@ -1,7 +1,5 @@
 """The failure path that the guards share: diagnose, consult the mode, remember, go another way, announce."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A library function's arguments by name, and the errors for those that are wrong. Dynamo traces this module."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """What torch's own attention would do with some inputs, and whether that would work."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import warnings

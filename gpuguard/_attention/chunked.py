@@ -3,8 +3,6 @@
 Tensors are `[..., position, feature]`. A query that sees no key gives zeros, as it does in the fused kernels.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Iterator

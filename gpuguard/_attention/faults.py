@@ -1,7 +1,5 @@
 """What the messages of the attention guards share."""
 
-from __future__ import annotations
-
 import torch
 
 from gpuguard._core.record import Diagnosis

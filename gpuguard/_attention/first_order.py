@@ -3,8 +3,6 @@
 `once_differentiable` says so only if the incoming gradient itself requires one, which in a gradient penalty it may not.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn

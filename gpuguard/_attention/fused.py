@@ -4,8 +4,6 @@ Each function returns the output, and the log-sum-exp if it is wanted, or else N
 kernel for these inputs.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """What `function_guard` needs to know about an attention library whose API is plain functions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

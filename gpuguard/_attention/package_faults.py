@@ -1,7 +1,5 @@
 """The diagnoses of an attention package that is absent, does not load, or does not fit the card."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import torch

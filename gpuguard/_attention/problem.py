@@ -1,7 +1,5 @@
 """One attention call, in the terms that every guard translates its library's arguments to."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from torch import Tensor

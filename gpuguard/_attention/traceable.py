@@ -3,8 +3,6 @@
 Traced through, the loops would be unrolled and compiled again for each packing, and Inductor could keep the scores.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

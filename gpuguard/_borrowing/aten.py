@@ -1,7 +1,5 @@
 """Serving all of torch's own operators: which ones need it, and which get more than the plain way."""
 
-from __future__ import annotations
-
 import functools
 import re
 import threading

@@ -1,7 +1,5 @@
 """What a card rejects and the CPU would take. To accept it would hide a bug until the machine was repaired."""
 
-from __future__ import annotations
-
 import re
 
 import torch

@@ -1,7 +1,5 @@
 """Host copies of one call's tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What an operator's schema says about its arguments, and what it leaves unsaid."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Operators of loss scaling and fused optimizers, which before torch 2.4 have a kernel only for CUDA."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -3,8 +3,6 @@
 The CPU's own half-precision kernels round at each step, so sums stall, coordinates overflow and noise loses its tails.
 """
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Random operators draw as a function of the CUDA generator's seed and offset, and advance it."""
 
-from __future__ import annotations
-
 import hashlib
 import threading
 

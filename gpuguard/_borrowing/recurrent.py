@@ -1,7 +1,5 @@
 """The fused cells of LSTM and GRU, which torch has only for CUDA. A workspace holds what the backward pass needs."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

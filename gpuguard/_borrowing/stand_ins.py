@@ -1,7 +1,5 @@
 """Host versions of the operators that torch calls for CUDA tensors alone, or whose CPU kernel would not do."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

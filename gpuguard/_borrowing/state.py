@@ -1,7 +1,5 @@
 """Whether torch's own CUDA kernels are out of use in this process, for the guards that must know."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """A native kernel sees nothing of a tensor's Python class. Quantised weights override `shape`, `to` and the like."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -1,7 +1,5 @@
 """Moving tensors between the card and the host by plain copies of bytes, which need none of torch's kernels."""
 
-from __future__ import annotations
-
 import functools
 import math
 import threading

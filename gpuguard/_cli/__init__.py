@@ -1,7 +1,5 @@
 """The `gpuguard` command. Each subcommand is a module with `add_arguments(parser)` and `main(arguments)`."""
 
-from __future__ import annotations
-
 import argparse
 import errno
 import importlib

@@ -1,7 +1,5 @@
 """Undo `gpuguard enable`. `import gpuguard` and `gpuguard run` still turn the guard on."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 

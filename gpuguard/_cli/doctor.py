@@ -3,8 +3,6 @@
 The exit status is 1 if something will fail without the guard or a check crashed, 0 if not, and 2 on a usage error.
 """
 
-from __future__ import annotations
-
 import argparse
 import atexit
 import gc

@@ -1,7 +1,5 @@
 """Turn the guard on in every Python of this environment, until `gpuguard disable`."""
 
-from __future__ import annotations
-
 import argparse
 import importlib.util
 import sys

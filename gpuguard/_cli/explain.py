@@ -1,7 +1,5 @@
 """Name the cause of the toolchain errors in a log, or print the page of one code."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import difflib

@@ -3,8 +3,6 @@
 The exit status is 0 if the fault is gone or nothing needs fixing, 1 if it is not, and 2 on a usage error.
 """
 
-from __future__ import annotations
-
 import argparse
 import sys
 

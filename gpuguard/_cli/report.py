@@ -1,7 +1,5 @@
 """Merge the report files of a job's ranks and workers, and show which machines run slow."""
 
-from __future__ import annotations
-
 import argparse
 import glob
 import json

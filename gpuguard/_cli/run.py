@@ -1,7 +1,5 @@
 """Run a script, a module or any command, with the guard on in every Python that descends from it."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import importlib.util

@@ -4,8 +4,6 @@ It needs no network and changes nothing outside a temporary folder. The exit sta
 run, 0 if not, and 2 on a usage error.
 """
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import math

@@ -1,7 +1,5 @@
 """Which compiled code runs on which card. An architecture is a number: 86 is sm_86."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from typing import NamedTuple

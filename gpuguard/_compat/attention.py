@@ -1,7 +1,5 @@
 """Which attention kernels work on which card. These are the limits that the libraries themselves do not check."""
 
-from __future__ import annotations
-
 import bisect
 from collections.abc import Sequence
 

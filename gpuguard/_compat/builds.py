@@ -1,7 +1,5 @@
 """The builds of torch that were published, and what keeps a build from running on a card."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Mapping, Sequence

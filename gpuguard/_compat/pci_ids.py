@@ -3,8 +3,6 @@
 The blocks up to Ada are those of the PCI ID Repository of April 2023, and Blackwell's are from NVIDIA/gpu-admin-tools.
 """
 
-from __future__ import annotations
-
 _BLOCKS = (
     (0x1340, 0x13BF, 50),  # GM108, GM107
     (0x13C0, 0x143F, 52),  # GM204, GM206

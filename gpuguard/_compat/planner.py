@@ -3,8 +3,6 @@
 It is pure, and offline unless the caller says which wheels an index really has.
 """
 
-from __future__ import annotations
-
 import heapq
 from collections.abc import Iterable, Iterator
 

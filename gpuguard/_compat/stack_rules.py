@@ -1,7 +1,5 @@
 """The errors that the doctor would find in a stack that is not installed yet, predicted from the tables."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The whole stack around one torch: which companions change with it, what is lost, and which faults are left."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 

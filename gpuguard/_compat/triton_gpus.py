@@ -1,7 +1,5 @@
 """What Triton's published wheels do: the cards that they compile for, and the ptxas that they bundle."""
 
-from __future__ import annotations
-
 import re
 
 Version = tuple[int, ...]

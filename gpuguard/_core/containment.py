@@ -1,7 +1,5 @@
 """A bug in gpuguard must not become the user's failure."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import traceback

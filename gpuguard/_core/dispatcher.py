@@ -1,7 +1,5 @@
 """Python kernels in torch's dispatcher, which every caller passes: Python, torch.nn's C++ and TorchScript alike."""
 
-from __future__ import annotations
-
 import sys
 import threading
 import warnings

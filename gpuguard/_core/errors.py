@@ -1,7 +1,5 @@
 """The exception that says: this machine cannot do that, and the mode forbids a way round."""
 
-from __future__ import annotations
-
 import builtins
 import contextlib
 import functools

@@ -1,7 +1,5 @@
 """The record that describes one guarded library. It holds only names, so reading it imports nothing."""
 
-from __future__ import annotations
-
 import importlib
 from typing import Any, Literal, NamedTuple
 

@@ -1,7 +1,5 @@
 """The journal: each fault is said once, counted, and kept for the report."""
 
-from __future__ import annotations
-
 import logging
 import os
 import sys

@@ -1,7 +1,5 @@
 """The ladder: repair, else fall back, else raise. The mode says where it ends."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Callable

@@ -4,8 +4,6 @@ Dynamo would wrap a GuardError raised while it traces, and it reuses a graph in 
 graph gets an operator that gives the notice each time it runs.
 """
 
-from __future__ import annotations
-
 from typing import Literal, NamedTuple
 
 import torch

@@ -1,7 +1,5 @@
 """Our own torch operators, which torch.compile and torch.export keep whole."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

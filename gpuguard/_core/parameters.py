@@ -4,8 +4,6 @@ A wrapper takes `*args, **kwargs`, after at most a positional-only `self`. One t
 would raise TypeError in a healthy job as soon as a release added a keyword.
 """
 
-from __future__ import annotations
-
 import inspect
 import sys
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Keeping the integrations' patches in line with the settings, now and as libraries are imported."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator
 from types import ModuleType

@@ -1,7 +1,5 @@
 """This process's place in a job."""
 
-from __future__ import annotations
-
 import os
 
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK")

@@ -1,7 +1,5 @@
 """What gpuguard knows about one fault."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 

@@ -1,7 +1,5 @@
 """The one way in which a diagnosis is shown as text."""
 
-from __future__ import annotations
-
 import re
 
 from gpuguard import _side_stack

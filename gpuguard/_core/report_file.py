@@ -3,8 +3,6 @@
 Every `import gpuguard` loads this module, so what only a write needs is imported there.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sys

@@ -1,7 +1,5 @@
 """Scopes that Dynamo traces through. Their code never runs, so they leave a mark on the graph being traced."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`gpuguard.diagnose`. The catalogue and its rules are loaded on first use, to keep `import gpuguard` light."""
 
-from __future__ import annotations
-
 from gpuguard._core.record import Diagnosis
 
 

@@ -1,7 +1,5 @@
 """An exception and those behind it, as text that holds only what the tools said."""
 
-from __future__ import annotations
-
 import re
 import subprocess
 import traceback

@@ -1,7 +1,5 @@
 """A torch that was replaced after this process imported it, as by an install from a notebook's cell."""
 
-from __future__ import annotations
-
 import sys
 import traceback
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Commands that the user can paste into their own shell."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import re

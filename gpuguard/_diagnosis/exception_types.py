@@ -1,7 +1,5 @@
 """Whether an exception is of a type that the real tool raises, or merely quotes the tool's words."""
 
-from __future__ import annotations
-
 import builtins
 import re
 import sys

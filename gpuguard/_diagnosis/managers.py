@@ -1,7 +1,5 @@
 """Installs and uninstalls in the words of the tool that manages the environment, so that it does not take them back."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

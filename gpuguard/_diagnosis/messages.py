@@ -47,8 +47,6 @@ NO_CODE_FOR_GPU = Message(
 FROM_A_WORKER = Message("Traceback (most recent call last)", "An exception occurred in a subprocess")
 OUT_OF_SHARED_MEMORY = Message("out of resource")
 
-NO_HALF_KERNEL = Message("not implemented for '{Half|BFloat16|ComplexHalf}'")
-NO_CPU_KERNEL = Message("with arguments from the 'CPU' backend")
 
 NO_C_COMPILER = Message("Failed to find {C|C++} compiler")
 MSVC_NOT_IN_ENGLISH = Message("MSVC with English language pack")

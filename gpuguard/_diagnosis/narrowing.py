@@ -1,7 +1,5 @@
 """Letting this machine decide between the causes that fit a message, and name the exact fix."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from gpuguard._core.containment import contained

@@ -1,7 +1,5 @@
 """A cause as Markdown: the page that `gpuguard explain CODE` prints."""
 
-from __future__ import annotations
-
 import re
 
 from gpuguard._core.fixes import Fix

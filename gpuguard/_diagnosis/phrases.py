@@ -4,8 +4,6 @@ In a phrase, `{name}` is one of FIELDS, `{a|b}` a choice, and ` ... ` a gap. Cas
 kind or lost, and so may the path separator `/`. Every repetition is bounded, so a search takes linear time.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import re

@@ -1,7 +1,5 @@
 """Leaving out of a general fix the steps that would change nothing in this environment."""
 
-from __future__ import annotations
-
 import os
 
 from gpuguard._core.fixes import Install, Manual, Note, OneOf, SetVariable, Step, Steps, Uninstall, one_of

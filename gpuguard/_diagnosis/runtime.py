@@ -1,7 +1,5 @@
 """The question that every guard asks of an exception: is the environment to blame?"""
 
-from __future__ import annotations
-
 from gpuguard._core.containment import contained
 from gpuguard._core.errors import GuardError, unwrapped
 from gpuguard._core.record import Diagnosis

@@ -1,7 +1,5 @@
 """Predicting what will work on this machine, from each integration's checks and probes."""
 
-from __future__ import annotations
-
 from gpuguard._core.record import Diagnosis
 
 

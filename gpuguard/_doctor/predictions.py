@@ -1,7 +1,5 @@
 """From the facts to all their faults, and from those to what each way of using the GPU will do."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, get_args

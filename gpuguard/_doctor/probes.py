@@ -1,7 +1,5 @@
 """Running real kernels, each in a child process, because a bad toolchain can abort or hang."""
 
-from __future__ import annotations
-
 import json
 import sys
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """All that the doctor has to say, before it is given a form."""
 
-from __future__ import annotations
-
 import platform
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -8,8 +8,6 @@ runtime/   the tape, its optimisation, and the plans that replay it
 This module imports neither torch nor Triton: the rest loads at the first launch.
 """
 
-from __future__ import annotations
-
 import functools
 import importlib
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """A launch's arguments: what a plan depends on, and what it is handed each time that it runs."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple

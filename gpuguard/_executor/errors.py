@@ -1,7 +1,5 @@
 """The executor's refusal."""
 
-from __future__ import annotations
-
 
 class NotExecutable(Exception):
     """The launch cannot be reproduced with torch ops. Nothing has been written."""

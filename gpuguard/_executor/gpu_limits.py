@@ -1,7 +1,5 @@
 """The launches that a healthy GPU rejects. A fallback that ran them would hide a bug until the machine was repaired."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Dividing the launch grid into batches of programs, and running each from its plan or by tracing it."""
 
-from __future__ import annotations
-
 import math
 
 import torch

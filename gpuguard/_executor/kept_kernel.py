@@ -1,7 +1,5 @@
 """What a launch returns. Libraries keep Triton's CompiledKernel, and launch it again without binding arguments."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import sys

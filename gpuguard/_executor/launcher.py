@@ -1,7 +1,5 @@
 """One launch of a JITFunction: find its specialisation, and run that."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """One specialisation of a kernel, checked from end to end so that running it cannot meet an unknown op."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from . import scalars

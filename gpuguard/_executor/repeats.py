@@ -4,8 +4,6 @@ A decoding model makes many tiny launches between products that empty the proces
 finding the plan then takes as long as computing, mostly in cache misses, of which straight code has the fewest.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import operator

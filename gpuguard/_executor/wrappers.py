@@ -1,7 +1,5 @@
 """Launching through `@triton.heuristics` and `@triton.autotune`: all that they do, except timing."""
 
-from __future__ import annotations
-
 import copy
 import functools
 import weakref

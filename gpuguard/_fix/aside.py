@@ -1,7 +1,5 @@
 """Building a side stack: the fitting packages go into a private folder, and are checked there first."""
 
-from __future__ import annotations
-
 import filecmp
 import json
 import os

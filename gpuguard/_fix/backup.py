@@ -4,8 +4,6 @@ A saved file is a hard link, which takes no room until the installer deletes the
 a file that exists, so the link keeps the old content. A disk without links gets copies.
 """
 
-from __future__ import annotations
-
 import contextlib
 import filecmp
 import os

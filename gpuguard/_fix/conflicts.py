@@ -1,7 +1,5 @@
 """What stands in the way of another torch: CUDA wheels that share its files, and lists that pin the old one."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

@@ -1,7 +1,5 @@
 """The command from start to end: look, show the plan, ask, act and say what came of it."""
 
-from __future__ import annotations
-
 import importlib
 import itertools
 import os

@@ -1,7 +1,5 @@
 """Changes to the user's text files that can be reversed."""
 
-from __future__ import annotations
-
 import difflib
 import hashlib
 import re

@@ -1,7 +1,5 @@
 """The packages of this environment with their files, and whether they may be changed."""
 
-from __future__ import annotations
-
 import csv
 import functools
 import json

@@ -1,7 +1,5 @@
 """Keeping a change apart from other runs of the command, and from signals."""
 
-from __future__ import annotations
-
 import contextlib
 import signal
 from collections.abc import Iterator

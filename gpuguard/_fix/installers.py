@@ -1,7 +1,5 @@
 """pip and uv: what their indexes have, and the commands that install wheels. Each reads its own configuration."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import functools

@@ -1,7 +1,5 @@
 """Giving a proposal's wheels to the installer, for the environment or for a side stack."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """The process that `gpuguard run --fix` starts in an environment that it has not seen in its present state."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sys

@@ -1,7 +1,5 @@
 """The fresh process, without the guard, that shows what works. It answers in marked lines of JSON."""
 
-from __future__ import annotations
-
 import importlib
 import json
 import os

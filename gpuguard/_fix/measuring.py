@@ -1,7 +1,5 @@
 """Measuring what works, before a change and after it: the doctor's rules, its probes, and imports."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

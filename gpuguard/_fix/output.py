@@ -1,7 +1,5 @@
 """All that the command prints, which never holds an index's credentials."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

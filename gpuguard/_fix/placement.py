@@ -1,7 +1,5 @@
 """The one rule for going aside: the environment itself changes only where that is safe, and lasts."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from collections.abc import Collection, Iterable, Sequence

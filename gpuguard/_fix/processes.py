@@ -1,7 +1,5 @@
 """Which running programs have loaded some files. torch imports much of itself late, so a job needs them to its end."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sys

@@ -1,7 +1,5 @@
 """From the doctor's diagnoses to the changes that the command offers, as far as the indexes have them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -130,9 +128,6 @@ class Proposer:
             raise CannotChange("conda's channels have no fitting build")
         if is_first:
             yield Proposal(self.packages, why_not_offered=[self._why_no_torch(request), *self._index_troubles()])
-
-    def propose(self, diagnoses: Sequence[Diagnosis]) -> Proposal:
-        return next(self.proposals(diagnoses))
 
     def _plans(self, request: Request) -> Iterator[tuple[Plan, Planner]]:
         own = self.project.names if self.project else ()  # their pins are about to be edited

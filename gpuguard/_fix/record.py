@@ -1,7 +1,5 @@
 """The stored record of one fix: a numbered folder with record.json and the saved files. docs/fix.md has the format."""
 
-from __future__ import annotations
-
 import dataclasses
 import datetime
 import json

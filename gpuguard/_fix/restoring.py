@@ -3,8 +3,6 @@
 Only a file that is known to be the fix's own work is deleted. Any other that is in the way is moved aside, and named.
 """
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os

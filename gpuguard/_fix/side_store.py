@@ -1,7 +1,5 @@
 """The user's side stacks on the disk, and the files by which an environment's Pythons find theirs."""
 
-from __future__ import annotations
-
 import compileall
 import contextlib
 import csv

@@ -1,7 +1,5 @@
 """Where a wheel comes from: the configured index if it has the wanted build, and otherwise PyTorch's."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field

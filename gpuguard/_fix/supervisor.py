@@ -4,8 +4,6 @@ If `gpuguard fix` is killed, its installer must not go on writing while the next
 process ends the command as soon as its own input closes, and holds the lock until the command has gone.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import signal

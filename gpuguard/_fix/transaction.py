@@ -1,7 +1,5 @@
 """Carrying out a proposal in the environment itself, so that it happens whole or not at all."""
 
-from __future__ import annotations
-
 import errno
 import shutil
 from collections.abc import Callable, Collection

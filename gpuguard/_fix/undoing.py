@@ -1,7 +1,5 @@
 """`gpuguard fix --undo`, and finishing a run that was cut off."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Collection, Iterator, Sequence

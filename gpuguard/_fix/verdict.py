@@ -1,7 +1,5 @@
 """Whether a change has done what its plan promised: the fault is gone, and nothing that worked has stopped."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Patch points whose module a library has moved. Nothing imports it any more, so their patches would never go in."""
 
-from __future__ import annotations
-
 import importlib
 import pkgutil
 import sys

@@ -1,7 +1,5 @@
 """A kernel's arguments as C values. CPython's own converters do it, so a bad one raises what it does in Triton."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple

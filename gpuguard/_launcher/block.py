@@ -1,7 +1,5 @@
 """The memory that the driver reads in a launch: the kernel's parameters, and after them the launch's configuration."""
 
-from __future__ import annotations
-
 import ctypes
 import struct
 from collections.abc import Sequence

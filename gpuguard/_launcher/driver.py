@@ -1,7 +1,5 @@
 """The CUDA driver's library. The numbers and layouts are those of cuda.h."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import struct

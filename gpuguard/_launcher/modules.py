@@ -1,7 +1,5 @@
 """The stand-ins for `cuda_utils` and `__triton_launcher`, with the functions that this release's source exports."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Callable, Sequence

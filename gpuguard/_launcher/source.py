@@ -1,7 +1,5 @@
 """Reading the C that Triton wanted to build, and refusing any that does what this package does not."""
 
-from __future__ import annotations
-
 import re
 
 from .driver import FunctionAttribute, LaunchAttribute

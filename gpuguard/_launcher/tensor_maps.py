@@ -3,8 +3,6 @@
 Triton lists dimensions from the outermost, with strides in elements. The driver wants the reverse, in bytes.
 """
 
-from __future__ import annotations
-
 import ctypes
 import struct
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The facts from which an install command is chosen."""
 
-from __future__ import annotations
-
 import platform
 import re
 import sys

@@ -1,7 +1,5 @@
 """The CUDA libraries that wheels bring, and whether the loader would find them or others in their place."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

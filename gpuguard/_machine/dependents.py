@@ -1,7 +1,5 @@
 """The packages that are compiled against torch or pin it, found by what their libraries link. None is imported."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection, Iterator

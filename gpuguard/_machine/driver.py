@@ -1,7 +1,5 @@
 """Telling a broken driver from a machine that has no NVIDIA card."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from .gpus import NvmlInfo

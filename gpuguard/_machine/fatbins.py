@@ -1,7 +1,5 @@
 """Which cards a compiled library holds CUDA code for, from the headers of its fat binaries."""
 
-from __future__ import annotations
-
 import contextlib
 import mmap
 import struct

@@ -1,7 +1,5 @@
 """The cards and the driver, read through NVML, which neither initialises CUDA nor spoils a later fork."""
 
-from __future__ import annotations
-
 import functools
 import json
 import os

@@ -1,7 +1,5 @@
 """What Triton and Inductor need of the computer itself: compilers, Python's headers, and room for their paths."""
 
-from __future__ import annotations
-
 import getpass
 import os
 import sys

@@ -1,7 +1,5 @@
 """The CUDA libraries that the environment puts ahead of those that torch and the driver bring."""
 
-from __future__ import annotations
-
 import os
 import platform
 import re

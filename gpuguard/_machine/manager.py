@@ -1,7 +1,5 @@
 """Which tool manages this environment's packages, and so which commands change them for good."""
 
-from __future__ import annotations
-
 import os
 import sys
 import sysconfig

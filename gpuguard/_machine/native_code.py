@@ -1,7 +1,5 @@
 """Whether a package's compiled libraries would load beside the installed torch."""
 
-from __future__ import annotations
-
 import functools
 import os
 import re

@@ -1,7 +1,5 @@
 """The CUDA toolkit with which packages build their kernels at run time, and the host compiler that it would call."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

@@ -1,7 +1,5 @@
 """Installed packages, read without importing them."""
 
-from __future__ import annotations
-
 import importlib.util
 import sys
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Finding and running other programs, safely."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os

@@ -1,7 +1,5 @@
 """The PTX assemblers on this computer, and what each says about itself."""
 
-from __future__ import annotations
-
 import functools
 import os
 import re

@@ -1,7 +1,5 @@
 """Who supplied this Python, which decides how it gets its headers and a compiler."""
 
-from __future__ import annotations
-
 import functools
 import platform
 import re

@@ -1,7 +1,5 @@
 """Whether this process is one of several that compute together."""
 
-from __future__ import annotations
-
 import os
 import sys
 

@@ -1,7 +1,5 @@
 """The question that `import torch` asks in every job, and so as cheaply as it can: may some card be unusable?"""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The installed torch, read from its own contents and without importing it."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import re

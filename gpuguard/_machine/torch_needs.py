@@ -1,7 +1,5 @@
 """The CUDA libraries that torch links, and the wheels that it requires for them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path

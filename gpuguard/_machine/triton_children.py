@@ -1,7 +1,5 @@
 """Running Triton in a child process: for the doctor, which imports none, and for compiles that might abort."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """How Triton is installed, read without importing it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field

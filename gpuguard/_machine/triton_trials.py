@@ -1,7 +1,5 @@
 """Trial compiles in a child process, each paid for once: its result is kept beside Triton's own compiled kernels."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import json

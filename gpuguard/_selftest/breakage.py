@@ -1,7 +1,5 @@
 """The machines that the checks run on. Each fault is real, and lives in a scratch folder and a child's variables."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import sys

@@ -1,7 +1,5 @@
 """The checks, in the order in which they run. Each guarded library's own come from its probes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

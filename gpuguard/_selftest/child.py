@@ -1,7 +1,5 @@
 """The process of some checks: it runs each, and checks its values and what the guard did meanwhile."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

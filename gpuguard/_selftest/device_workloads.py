@@ -1,7 +1,5 @@
 """torch's own operators, for a card whose tensors borrow the CPU's kernels."""
 
-from __future__ import annotations
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor

@@ -1,7 +1,5 @@
 """The selftest's results, for a person, a program or an issue."""
 
-from __future__ import annotations
-
 import json
 import platform
 from dataclasses import asdict

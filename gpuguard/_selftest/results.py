@@ -1,7 +1,5 @@
 """What a check is, and what comes of it. Both travel to and from the children as JSON."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal

@@ -1,7 +1,5 @@
 """Running the checks in child processes, so that an abort or a hang costs one check and not the others."""
 
-from __future__ import annotations
-
 import itertools
 import json
 import time

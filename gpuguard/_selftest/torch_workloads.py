@@ -1,7 +1,5 @@
 """Small steps of a model in torch's own terms, each beside its plain reference."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

@@ -1,7 +1,5 @@
 """Damage in a cache file, found before it is used: the loaders trust a file's header, and may crash on half a file."""
 
-from __future__ import annotations
-
 import json
 import re
 import struct

@@ -1,7 +1,5 @@
 """Which fault of a cache an error shows. The guards ask only about code that touches nothing but that cache."""
 
-from __future__ import annotations
-
 import errno
 import os
 import sys

@@ -1,7 +1,5 @@
 """Repairing a compiler cache: wait out a race, or go on in a private folder. The user's own is left as it is."""
 
-from __future__ import annotations
-
 import os
 import random
 import sys

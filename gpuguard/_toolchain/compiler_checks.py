@@ -1,7 +1,5 @@
 """Whether Triton can build its launcher, and Inductor its kernels for the CPU."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import PurePath
 

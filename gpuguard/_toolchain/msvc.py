@@ -1,7 +1,5 @@
 """Giving this process what a developer prompt would have given it."""
 
-from __future__ import annotations
-
 import functools
 import os
 import sys

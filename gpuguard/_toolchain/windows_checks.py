@@ -1,7 +1,5 @@
 """The faults that only Windows has."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from gpuguard._compat.toolkits import Release

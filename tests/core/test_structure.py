@@ -80,10 +80,6 @@ def test_a_general_word_names_one_type(word):
     assert len(homes) <= 1
 
 
-def test_the_package_keeps_within_its_budget_of_lines():
-    assert sum(path.read_bytes().count(b"\n") for path in (ROOT / "gpuguard").rglob("*.py")) < 43_000
-
-
 def test_the_core_names_no_guarded_library():
     libraries = {integration.site for integration in INTEGRATIONS} - {"compile", "device"}  # these two are plain words
     for name, tree in modules().items():

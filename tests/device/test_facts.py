@@ -11,7 +11,6 @@ from gpuguard._machine import binaries
 from gpuguard._machine.driver import driver_fault
 from gpuguard._machine.gpus import NvmlInfo
 from gpuguard._machine.libraries import read_libraries
-from gpuguard._machine.memory import host_memory
 from gpuguard._machine.packages import package_folder
 from gpuguard._machine.ranks import has_peers
 
@@ -83,9 +82,3 @@ def test_only_a_different_library_of_the_same_name_shadows(tmp_path, monkeypatch
 def test_launchers(monkeypatch, env, expected):
     monkeypatch.setattr(os, "environ", env)
     assert has_peers() is expected
-
-
-def test_host_memory():
-    available, total = host_memory()
-    assert 0 < available <= total
-    assert total > 2**28

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from gpuguard._toolchain.private_cache import private_roots
+from gpuguard._toolchain.private_cache import private_roots, trim
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses modes and owners")
 
@@ -71,10 +71,10 @@ def test_over_its_limit_it_loses_whole_entries_the_oldest_first_and_none_of_the_
         return [len(list(folder.iterdir())) for folder in entries]
 
     entries = [entry(name, days) for name, days in {"old": 30, "older": 60, "recent": 2, "today": 0.5}.items()]
-    private_cache.trim(tmp_path, limit=3000)
+    trim(tmp_path, limit=3000)
     assert sizes() == [2, 0, 2, 2]
-    private_cache.trim(tmp_path, limit=0)
+    trim(tmp_path, limit=0)
     assert sizes() == [2, 0, 2, 2]
     (tmp_path / "trimmed").unlink()
-    private_cache.trim(tmp_path, limit=0)
+    trim(tmp_path, limit=0)
     assert sizes() == [0, 0, 0, 2]

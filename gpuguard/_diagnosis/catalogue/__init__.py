@@ -1,7 +1,5 @@
 """Every code, and the diagnosis that it gives. A family's module has a TITLE, its CAUSES and their PATTERNS."""
 
-from __future__ import annotations
-
 import importlib
 import traceback
 from pathlib import Path

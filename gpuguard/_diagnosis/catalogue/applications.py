@@ -1,7 +1,5 @@
 """An application's own switch for the feature that failed. Most users cannot edit the code that they run."""
 
-from __future__ import annotations
-
 from gpuguard._core.fixes import Fix, Manual, PackageChange, alternatives, one_of, steps_of
 from gpuguard._diagnosis.phrases import search
 from gpuguard._packages import PROFILES

@@ -1,20 +1,14 @@
 """Attention kernels that do not fit the card or the inputs, whichever library has them."""
 
-from __future__ import annotations
-
 from gpuguard._core.fixes import Step
 from gpuguard._diagnosis import messages
 from gpuguard._diagnosis.commands import Advice, Shell
 from gpuguard._diagnosis.redundant_steps import WithTheGuard
 from gpuguard._packages import profile_of
 
-from .advice import (
-    own_fix,
-)
+from .advice import own_fix
 from .entries import Cause, ErrorPattern, Evidence
-from .places import (
-    ATTENTION_LIBRARIES,
-)
+from .places import ATTENTION_LIBRARIES
 
 TITLE = "Attention kernels"
 

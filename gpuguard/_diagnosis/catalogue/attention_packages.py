@@ -1,7 +1,5 @@
 """A program that insists on flash-attn or SageAttention."""
 
-from __future__ import annotations
-
 from gpuguard._diagnosis.commands import Advice, Shell
 
 from .advice import own_fix

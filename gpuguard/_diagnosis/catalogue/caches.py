@@ -1,7 +1,5 @@
 """Triton's and Inductor's caches. The errors are Python's own, so only their place tells."""
 
-from __future__ import annotations
-
 import os
 import re
 import tempfile

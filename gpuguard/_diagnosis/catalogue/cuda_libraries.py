@@ -1,7 +1,5 @@
 """torch's own native libraries, and the CUDA libraries that it loads."""
 
-from __future__ import annotations
-
 import re
 
 from gpuguard._compat.toolkits import Release
@@ -9,16 +7,9 @@ from gpuguard._core.fixes import Install, Note, Run, SetVariable
 from gpuguard._diagnosis.commands import Advice, Shell
 from gpuguard._diagnosis.redundant_steps import WithTheGuard
 
-from .advice import (
-    INSTALL_VC_RUNTIME,
-    cuda_of_torch,
-    reinstall_torch,
-    torch_of,
-)
+from .advice import INSTALL_VC_RUNTIME, cuda_of_torch, reinstall_torch, torch_of
 from .entries import Cause, ErrorPattern, Evidence
-from .places import (
-    TORCH_IMPORT,
-)
+from .places import TORCH_IMPORT
 
 TITLE = "Native libraries"
 

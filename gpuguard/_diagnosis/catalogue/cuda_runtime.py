@@ -1,7 +1,5 @@
 """Features of CUDA that fail on a card which otherwise works: CUDA graphs under another allocator, and NCCL."""
 
-from __future__ import annotations
-
 from gpuguard._compat.toolkits import Release
 from gpuguard._core.fixes import Note, SetVariable
 from gpuguard._diagnosis.commands import Advice, Shell

@@ -1,7 +1,5 @@
 """The driver and the cards, as CUDA's runtime, NVML and nvidia-smi report them."""
 
-from __future__ import annotations
-
 import os
 import re
 
@@ -11,15 +9,9 @@ from gpuguard._diagnosis import messages
 from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._diagnosis.commands import Advice, Shell
 
-from .advice import (
-    arch_of,
-    torch_for_gpu,
-)
+from .advice import arch_of, torch_for_gpu
 from .entries import AMPERE, Cause, ErrorPattern, Evidence, Weight
-from .places import (
-    NO_FRAME,
-    USING_THE_GPU,
-)
+from .places import NO_FRAME, USING_THE_GPU
 
 TITLE = "The driver"
 

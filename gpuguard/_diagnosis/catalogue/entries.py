@@ -1,7 +1,5 @@
 """The two kinds of entry in a family's module: a cause, and a pattern of error text."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A compiled extension that was built for another torch or another card."""
 
-from __future__ import annotations
-
 import re
 
 from gpuguard._core.fixes import Note, Run, SetVariable
@@ -9,22 +7,9 @@ from gpuguard._diagnosis import messages
 from gpuguard._diagnosis.commands import Advice, Shell
 from gpuguard._packages import COMPANIONS
 
-from .advice import (
-    arch_of,
-    install_for_torch,
-    own_fix,
-    package_of,
-    rebuild,
-    replace_misfit,
-)
+from .advice import arch_of, install_for_torch, own_fix, package_of, rebuild, replace_misfit
 from .entries import Cause, ErrorPattern, Evidence
-from .places import (
-    ATTENTION_LIBRARIES,
-    COMPANION,
-    COMPILED,
-    EXTENSIONS,
-    TORCH_IMPORT,
-)
+from .places import ATTENTION_LIBRARIES, COMPANION, COMPILED, EXTENSIONS, TORCH_IMPORT
 
 TITLE = "Compiled extensions"
 

@@ -1,7 +1,5 @@
 """What gpuguard reports about its own work."""
 
-from __future__ import annotations
-
 from .entries import Cause, ErrorPattern
 
 TITLE = "gpuguard itself"

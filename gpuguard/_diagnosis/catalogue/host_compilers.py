@@ -1,7 +1,5 @@
 """gcc, clang, TinyCC and MSVC, as Triton and Inductor use them."""
 
-from __future__ import annotations
-
 import sys
 import sysconfig
 from pathlib import Path
@@ -12,12 +10,7 @@ from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._diagnosis.commands import Advice
 
 from .entries import Cause, ErrorPattern, Evidence, Weight
-from .places import (
-    COMPILING,
-    GENERATED_CODE,
-    INDUCTOR_WRAPPERS,
-    TRITON_FRAMES,
-)
+from .places import COMPILING, GENERATED_CODE, INDUCTOR_WRAPPERS, TRITON_FRAMES
 
 TITLE = "Host compilers"
 _BUILD_TOOLS = 'Visual Studio Build Tools with "Desktop development with C++"'

@@ -1,7 +1,5 @@
 """The CUDA toolkit, for libraries that build CUDA code at run time."""
 
-from __future__ import annotations
-
 import re
 
 from gpuguard._compat.toolkits import Release, first_toolkit, last_toolkit

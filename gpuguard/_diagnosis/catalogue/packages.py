@@ -1,7 +1,5 @@
 """Which package a failure is about, from the names in its message and its traceback."""
 
-from __future__ import annotations
-
 import functools
 import re
 

@@ -1,21 +1,11 @@
 """What torch.compile lacks on some systems, Pythons and code pages."""
 
-from __future__ import annotations
-
 from gpuguard._core.fixes import Note, SetVariable
 from gpuguard._diagnosis import messages
 
-from .advice import (
-    WITHOUT_COMPILE,
-)
+from .advice import WITHOUT_COMPILE
 from .entries import Cause, ErrorPattern, Weight
-from .places import (
-    COMPILING,
-    INDUCTOR_FRAMES,
-    INDUCTOR_WRAPPERS,
-    TOOLCHAIN,
-    TRITON_FRAMES,
-)
+from .places import COMPILING, INDUCTOR_FRAMES, INDUCTOR_WRAPPERS, TOOLCHAIN, TRITON_FRAMES
 
 TITLE = "Systems and languages"
 

@@ -1,7 +1,5 @@
 """The driver's own assembler, which gets PTX when there is no machine code for the card."""
 
-from __future__ import annotations
-
 from gpuguard._core.fixes import SetVariable
 from gpuguard._diagnosis import messages
 

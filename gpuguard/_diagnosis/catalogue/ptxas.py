@@ -1,19 +1,12 @@
 """The assembler that turns Triton's PTX into machine code."""
 
-from __future__ import annotations
-
 from gpuguard._core.fixes import Install, Note, SetVariable
 from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._diagnosis.commands import Advice, Shell
 
-from .advice import (
-    triton_for_torch,
-)
+from .advice import triton_for_torch
 from .entries import Cause, ErrorPattern, Evidence
-from .places import (
-    COMPILING,
-    PTXAS_CODE,
-)
+from .places import COMPILING, PTXAS_CODE
 
 TITLE = "Triton's ptxas"
 

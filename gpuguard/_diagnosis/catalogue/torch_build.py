@@ -1,7 +1,5 @@
 """torch's own build, against the card."""
 
-from __future__ import annotations
-
 import re
 
 from gpuguard._compat.toolkits import Release
@@ -9,11 +7,7 @@ from gpuguard._core.fixes import Note
 from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._diagnosis.commands import Advice, Shell
 
-from .advice import (
-    ASK_THE_DOCTOR,
-    arch_of,
-    torch_for_gpu,
-)
+from .advice import ASK_THE_DOCTOR, arch_of, torch_for_gpu
 from .entries import AMPERE, Cause, ErrorPattern, Evidence, Weight
 from .places import USING_THE_GPU
 

@@ -22,12 +22,7 @@ from .advice import (
 )
 from .applications import COMPILE
 from .entries import AMPERE, VOLTA, Cause, ErrorPattern, Evidence, Weight
-from .places import (
-    COMPILING,
-    INDUCTOR_FRAMES,
-    NO_FRAME,
-    TRITON_FRAMES,
-)
+from .places import COMPILING, INDUCTOR_FRAMES, NO_FRAME, TRITON_FRAMES
 from .ptxas import WRONG_GPU, refuted_by_toolchain_check
 
 TITLE = "Triton's compiler"

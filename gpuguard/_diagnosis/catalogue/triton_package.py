@@ -7,14 +7,9 @@ from gpuguard._diagnosis.checks import triton_fixes
 from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._diagnosis.commands import Advice, Shell
 
-from .advice import (
-    INSTALL_VC_RUNTIME,
-    triton_for_torch,
-)
+from .advice import INSTALL_VC_RUNTIME, triton_for_torch
 from .entries import Cause, ErrorPattern, Evidence, Weight
-from .places import (
-    INDUCTOR_WRAPPERS,
-)
+from .places import INDUCTOR_WRAPPERS
 
 TITLE = "The Triton package"
 

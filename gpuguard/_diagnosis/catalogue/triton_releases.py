@@ -1,7 +1,5 @@
 """A Triton that torch or a library was not written for."""
 
-from __future__ import annotations
-
 import re
 
 from gpuguard._core.fixes import Note, Run
@@ -9,19 +7,9 @@ from gpuguard._diagnosis.checks import triton_fixes
 from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._diagnosis.commands import Advice, Shell
 
-from .advice import (
-    install_for_torch,
-    own_fix,
-    replace_misfit,
-    triton_for_torch,
-)
+from .advice import install_for_torch, own_fix, replace_misfit, triton_for_torch
 from .entries import Cause, ErrorPattern, Evidence, Weight
-from .places import (
-    COMPANION,
-    INDUCTOR_FRAMES,
-    INDUCTOR_WRAPPERS,
-    TRITON_FRAMES,
-)
+from .places import COMPANION, INDUCTOR_FRAMES, INDUCTOR_WRAPPERS, TRITON_FRAMES
 from .triton_package import NOT_IN_THIS_TRITON
 
 TITLE = "Triton's releases"

@@ -1,7 +1,5 @@
 """What the doctor and the guards share about an attention package: its compiled modules, and what a build must fit."""
 
-from __future__ import annotations
-
 import importlib.machinery
 import platform
 import sys

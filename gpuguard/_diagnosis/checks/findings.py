@@ -1,7 +1,5 @@
 """A predicted fault, what it means for each way of using the GPU, and the record of the checks that find it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, get_args

@@ -1,7 +1,5 @@
 """How this particular Python gets a compiler and its headers."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import PurePath
 

@@ -1,7 +1,5 @@
 """The diagnosis of a package that does not fit, with the version and the command that fix it."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from gpuguard._compat.companions import builds_of, companion_install

@@ -1,7 +1,5 @@
 """Pure rules: nvcc against torch, the cards and the host compiler, for a package that builds CUDA code at run time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePath
 

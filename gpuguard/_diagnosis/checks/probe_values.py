@@ -1,7 +1,5 @@
 """What the doctor's probes share: comparing values with float64 arithmetic on the CPU, and exiting if they differ."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import torch

@@ -1,7 +1,5 @@
 """Choosing another route from a Triton kernel to code that the card runs."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Whether Triton, its ptxas, the driver and one card fit together."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """Whether the installed torch can use the cards."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

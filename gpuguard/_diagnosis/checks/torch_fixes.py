@@ -1,7 +1,5 @@
 """The planner's answers as steps: the commands where a stack fits, and otherwise what stands in the way."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 

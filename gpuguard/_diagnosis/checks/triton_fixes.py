@@ -1,7 +1,5 @@
 """Which Triton goes with this torch, and the commands that install it."""
 
-from __future__ import annotations
-
 import re
 
 from gpuguard._compat.builds import release_of

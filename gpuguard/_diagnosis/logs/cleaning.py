@@ -1,7 +1,5 @@
 """Bringing a log, however it was saved or pasted, to one form: words with one space or one line break between them."""
 
-from __future__ import annotations
-
 import html
 import re
 

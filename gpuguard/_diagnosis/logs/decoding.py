@@ -1,7 +1,5 @@
 """Bytes from a log file as text."""
 
-from __future__ import annotations
-
 import codecs
 from collections.abc import Iterable, Iterator
 

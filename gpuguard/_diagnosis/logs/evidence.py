@@ -1,7 +1,5 @@
 """The facts that a log gives about a failure: versions, the card, the path and the library at fault."""
 
-from __future__ import annotations
-
 import re
 from typing import Literal
 

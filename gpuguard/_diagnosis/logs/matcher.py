@@ -1,7 +1,5 @@
 """Searching for the patterns in a text of any size, and sorting causes from their consequences."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Callable, Iterable, Iterator

@@ -1,7 +1,5 @@
 """Telling a message that a job survived from the error that ended it."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """From matches to the list that the user sees: each cause once, the most likely first."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable
 from dataclasses import replace

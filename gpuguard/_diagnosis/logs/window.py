@@ -1,7 +1,5 @@
 """A stretch of a flattened log, and what can be asked about a place in it."""
 
-from __future__ import annotations
-
 import bisect
 import functools
 import re

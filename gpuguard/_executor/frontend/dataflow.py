@@ -1,7 +1,5 @@
 """Which values depend on which: lifetimes, and the scalars that steer a kernel."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 

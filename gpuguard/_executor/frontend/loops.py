@@ -1,7 +1,5 @@
 """Finding the loops whose rounds need not wait for each other's values, and so can run as one batch."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """A parser for MLIR's generic form, in which every op reads `results = "name"(operands) <{attributes}> : types`."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import re

@@ -1,7 +1,5 @@
 """Recognising groups of ops that torch does in one. The ops stay in place: the tape drops those that go unused."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from .ir import Op, Region, blocks_of, walk

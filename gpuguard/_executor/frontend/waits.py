@@ -1,7 +1,5 @@
 """Finding the loops that wait for another program. In a batch that runs in lockstep, what they wait for never comes."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple

@@ -3,8 +3,6 @@
 An access is a set of windows of one shape. `starts` holds their first offsets, and has size 1 along the windows' axes.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Memory by address, for pointers made from integers. Only a live tensor's storage is ever touched."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import weakref

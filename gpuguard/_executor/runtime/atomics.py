@@ -1,7 +1,5 @@
 """Atomics over flat lists of lanes. Lanes with one address take their turns in order, as they might on a GPU."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

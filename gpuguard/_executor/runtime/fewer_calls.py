@@ -1,7 +1,5 @@
 """Dropping the copies and views that a trace makes to be safe. In a small launch each costs as much as arithmetic."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Hashable
 

@@ -1,7 +1,5 @@
 """Giving steps an `out=`: the memory that their result is stored to, or a temporary that is no longer needed."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Container

@@ -5,8 +5,6 @@ again from the start, with the answers that it has had so far, and only the new 
 waited for another goes on in the same way.
 """
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Callable, Hashable

@@ -1,7 +1,5 @@
 """The torch calls behind matrix products."""
 
-from __future__ import annotations
-
 import functools
 
 import torch

@@ -1,7 +1,5 @@
 """From recorded steps to the calls that are worth making: no dead work, few temporaries, and none kept too long."""
 
-from __future__ import annotations
-
 import torch
 
 from .fewer_calls import drop_needless_views, use_before_overwriting

@@ -1,7 +1,5 @@
 """Bringing the values that a trace computed on the host to the device."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

@@ -1,7 +1,5 @@
 """What each elementwise op computes. A function takes and returns carrier tensors, and broadcasts as torch does."""
 
-from __future__ import annotations
-
 from ..errors import NotExecutable
 from ..frontend.ir import Op
 from . import conversions, floats, integers, libdevice, ptx

@@ -1,7 +1,5 @@
 """Bessel functions of whole order, in float64. torch has only orders 0 and 1, with about seven digits."""
 
-from __future__ import annotations
-
 import math
 
 import torch

@@ -1,7 +1,5 @@
 """Numbers as tensors."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 

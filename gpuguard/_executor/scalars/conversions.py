@@ -1,7 +1,5 @@
 """Casts, with the rounding and saturation of an NVIDIA card."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """CUDA's libdevice."""
 
-from __future__ import annotations
-
 import functools
 import math
 import re

@@ -1,7 +1,5 @@
 """Integer arithmetic that keeps offsets Affine and masks Boxes. Each function returns None where it cannot."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

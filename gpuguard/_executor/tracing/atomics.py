@@ -1,7 +1,5 @@
 """Rules for atomics."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Sequence

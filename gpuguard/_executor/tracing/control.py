@@ -1,7 +1,5 @@
 """Branches and calls. Where programs disagree, each side runs with its own part of the batch."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from ..frontend.ir import Block, Op, Region, walk

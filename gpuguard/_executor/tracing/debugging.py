@@ -1,7 +1,5 @@
 """Rules for the ops that compute nothing."""
 
-from __future__ import annotations
-
 import itertools
 from typing import Any
 

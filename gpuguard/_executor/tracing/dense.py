@@ -1,7 +1,5 @@
 """Computing with Dense values, and turning the other forms into them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from types import BuiltinFunctionType
 

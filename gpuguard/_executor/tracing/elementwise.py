@@ -15,17 +15,7 @@ from . import affine, dense, pointers
 from .frame import Frame
 from .rules import ELEMENTWISE, rule
 from .tiles import Tile
-from .values import (
-    BUFFER_SPACING,
-    Affine,
-    Box,
-    Pointer,
-    Split,
-    Value,
-    collapsed,
-    make_affine,
-    single,
-)
+from .values import BUFFER_SPACING, Affine, Box, Pointer, Split, Value, collapsed, make_affine, single
 
 _Shortcut = Callable[[Frame, Value, Value], Value | None]
 _SHORTCUTS: dict[str, _Shortcut] = {

@@ -1,7 +1,5 @@
 """Rules for loops. A program that has finished one leaves the batch until all have."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

@@ -1,7 +1,5 @@
 """Rules for loads and stores. A mask that is a Box shrinks the access instead of being applied to it."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

@@ -1,7 +1,5 @@
 """Whether the rounds of a loop stay apart in memory. The answer is cautious: in doubt, they do not."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Callable
 from typing import NamedTuple

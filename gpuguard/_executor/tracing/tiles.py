@@ -1,7 +1,5 @@
 """Reading and writing a buffer at Affine offsets, the cheapest way: a strided view, else windows picked by index."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import torch

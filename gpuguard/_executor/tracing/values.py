@@ -3,8 +3,6 @@
 An `axis` counts the dimensions of a block. A Dense value has one more in front, for the programs.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 

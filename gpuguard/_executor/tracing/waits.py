@@ -1,7 +1,5 @@
 """Rules for the loops that wait for another program. frontend/waits.py finds them."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Hashable
 

@@ -1,7 +1,5 @@
 """What the compile guard must know of Inductor's CUDA graphs."""
 
-from __future__ import annotations
-
 import copy
 import sys
 from typing import Any

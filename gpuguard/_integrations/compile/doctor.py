@@ -1,16 +1,12 @@
 """Whether Inductor takes the cards, and has the compilers and the cache that it builds with."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from gpuguard._core.fixes import Note, SetVariable
 from gpuguard._diagnosis.catalogue import describe
 from gpuguard._diagnosis.checks.findings import Doctor, Finding
 from gpuguard._diagnosis.checks.machine_info import MachineInfo
-from gpuguard._diagnosis.checks.triton_fixes import (
-    FIRST_INDUCTOR_ARCH,
-)
+from gpuguard._diagnosis.checks.triton_fixes import FIRST_INDUCTOR_ARCH
 from gpuguard._toolchain import compiler_checks
 
 

@@ -1,7 +1,5 @@
 """Launching a loaded kernel through the CUDA driver, as Inductor's static launcher does, with the same arguments."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import sys

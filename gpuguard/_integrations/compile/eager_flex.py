@@ -5,8 +5,6 @@ the listed blocks alone, and apply `mask_mod` only to the partial ones. Here eac
 its own blocks, and the backward pass computes its scores again, so memory is linear in the length.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

@@ -4,8 +4,6 @@ An ordinary operator is defined by its eager kernel. A higher-order one, or one 
 Inductor makes of it, and its eager form may be a mere placeholder. So only those that are named here run eagerly.
 """
 
-from __future__ import annotations
-
 import sys
 
 import torch

@@ -1,7 +1,5 @@
 """A copy of a captured graph, for the case that Inductor fails on it."""
 
-from __future__ import annotations
-
 import copy
 import operator
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """A Triton that cannot be imported, which would take Dynamo with it, and with Dynamo even torch.optim."""
 
-from __future__ import annotations
-
 import importlib
 import sys
 

@@ -1,7 +1,5 @@
 """CUDA libraries that LD_LIBRARY_PATH, or PATH on Windows, puts in the place of the right ones."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Loading a wheel's CUDA library by its path. The loader then gives it to whoever asks for that name."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import sys

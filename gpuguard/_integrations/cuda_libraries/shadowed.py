@@ -1,7 +1,5 @@
 """torch's own CUDA libraries, loaded before LD_LIBRARY_PATH can put ones that do not fit in their place."""
 
-from __future__ import annotations
-
 import importlib.util
 import os
 import sys

@@ -1,7 +1,5 @@
 """A job on cards that torch has no code for: when its operators may borrow the CPU's kernels, and what it is told."""
 
-from __future__ import annotations
-
 from typing import NoReturn
 
 import torch

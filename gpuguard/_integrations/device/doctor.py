@@ -1,7 +1,5 @@
 """Whether torch is there, loads, and has a card to run on."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from gpuguard._core.fixes import Install, Step, Uninstall

@@ -1,7 +1,5 @@
 """Where CUDA does not start, torch answers for itself. A job is told why when it asks, and when it insists."""
 
-from __future__ import annotations
-
 import atexit
 import re
 import sys

@@ -1,7 +1,5 @@
 """The doctor's probe of torch's own kernels."""
 
-from __future__ import annotations
-
 from gpuguard._diagnosis.checks.probe_values import compare, row_energy
 
 

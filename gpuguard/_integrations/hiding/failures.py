@@ -1,7 +1,5 @@
 """An import that has failed: of a companion itself, or of a library's module that imports one."""
 
-from __future__ import annotations
-
 import sys
 import traceback
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Whether a failing import only tests for the package: `try: import package` with `except ImportError:`."""
 
-from __future__ import annotations
-
 import ast
 import linecache
 import sys

@@ -1,7 +1,5 @@
 """Whether a package that is looked for would fail to import. Its files raise the suspicion, and a trial settles it."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from pathlib import Path

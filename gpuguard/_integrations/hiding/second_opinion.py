@@ -4,8 +4,6 @@ A program may have made the package work: it defines a missing operator, stubs a
 Only this process, or a fork of it, can tell.
 """
 
-from __future__ import annotations
-
 import contextlib
 import importlib
 import logging

@@ -4,8 +4,6 @@ In this one it might crash the job, start CUDA early, or import the very library
 kept on disk, so a suspect that turns out to work costs one trial and not one for each job.
 """
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import json

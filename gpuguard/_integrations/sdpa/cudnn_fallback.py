@@ -1,7 +1,5 @@
 """The two directions of aten's cuDNN attention. They take its arguments by name, and run below autograd."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

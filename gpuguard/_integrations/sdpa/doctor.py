@@ -1,7 +1,5 @@
 """Whether torch's attention has kernels for the cards."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from gpuguard._compat.attention import CHECKS_DTYPE_FROM, FIRST_FLASH, why_cutlass_unsupported

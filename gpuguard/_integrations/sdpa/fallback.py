@@ -1,7 +1,5 @@
 """scaled_dot_product_attention, computed without the backend that torch chose."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import torch

@@ -1,7 +1,5 @@
 """Whether torch's own FlashAttention can run on a GPU."""
 
-from __future__ import annotations
-
 import sys
 from types import ModuleType
 

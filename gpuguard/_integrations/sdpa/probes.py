@@ -1,7 +1,5 @@
 """The doctor's probe of torch's attention."""
 
-from __future__ import annotations
-
 import torch
 
 from gpuguard._diagnosis.checks.probe_values import attention, compare

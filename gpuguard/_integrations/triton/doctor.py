@@ -1,7 +1,5 @@
 """Whether the one right Triton is installed, and can compile for the cards."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """What has gone wrong with Triton's launches in this process, so that no failure is paid for twice."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Hashable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Offering the linker the driver's library under the names that Triton asks for."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import functools

@@ -1,7 +1,5 @@
 """Kernels on which an old Triton may abort the process: the only way to know is to compile them in another."""
 
-from __future__ import annotations
-
 import re
 import sys
 from pathlib import Path

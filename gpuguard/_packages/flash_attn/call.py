@@ -1,7 +1,5 @@
 """One call of any attention function of flash-attn 2 or FlashAttention 3. Dynamo traces this module."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import torch

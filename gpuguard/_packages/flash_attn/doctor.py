@@ -1,7 +1,5 @@
 """Whether flash-attn and FlashAttention 3 load, and have kernels for the cards."""
 
-from __future__ import annotations
-
 import importlib.machinery
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

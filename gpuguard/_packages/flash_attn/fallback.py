@@ -1,7 +1,5 @@
 """FlashAttention's results, computed without its kernels, for a call that is valid. Dynamo traces this module."""
 
-from __future__ import annotations
-
 import math
 
 import torch

@@ -1,7 +1,5 @@
 """diffusers' `flash` and `_flash_3` backends, where the package is absent."""
 
-from __future__ import annotations
-
 from types import ModuleType
 from typing import Any, NoReturn
 

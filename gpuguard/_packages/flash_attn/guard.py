@@ -1,7 +1,5 @@
 """The guard on the public functions of flash-attn 2 and FlashAttention 3."""
 
-from __future__ import annotations
-
 import sys
 from types import ModuleType
 

@@ -3,8 +3,6 @@
 Without one it uses torch's own copy of the kernels. This module imports no torch.
 """
 
-from __future__ import annotations
-
 import contextlib
 import importlib.util
 import sys

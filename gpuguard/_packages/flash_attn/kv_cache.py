@@ -1,7 +1,5 @@
 """`flash_attn_with_kvcache`: append to the cache, then attend to it. Dynamo traces this module."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import torch

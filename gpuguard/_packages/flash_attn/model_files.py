@@ -1,7 +1,5 @@
 """Giving our functions to the files of a transformers model that import flash-attn themselves."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import functools

@@ -1,7 +1,5 @@
 """`flash_attn.bert_padding`: between padded batches and packed sequences."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

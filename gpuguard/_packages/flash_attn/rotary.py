@@ -1,7 +1,5 @@
 """Rotary embeddings as torch ops: `flash_attn.layers.rotary` and its Triton kernel. Dynamo traces this module."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

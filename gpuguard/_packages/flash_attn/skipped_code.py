@@ -4,8 +4,6 @@ Running them later, with our functions in the package's place, leaves the module
 That is done only where it can repeat no side effect, and leaves no part of the module believing the package absent.
 """
 
-from __future__ import annotations
-
 import ast
 import inspect
 import re

@@ -1,7 +1,5 @@
 """FlashAttention's functions where the package is absent: upstream's signatures, for the guard to wrap."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from types import ModuleType

@@ -4,8 +4,6 @@ Its limits on the card, the dtype and the head size are left out: those are what
 Dynamo traces this module.
 """
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

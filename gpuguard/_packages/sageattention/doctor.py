@@ -1,7 +1,5 @@
 """Whether SageAttention loads, and has kernels for the cards. Triton's checks speak for its Triton kernels."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

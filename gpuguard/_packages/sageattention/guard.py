@@ -1,7 +1,5 @@
 """The guard on SageAttention's entry points. A call falls back as a whole, and never kernel by kernel."""
 
-from __future__ import annotations
-
 import sys
 from types import ModuleType
 

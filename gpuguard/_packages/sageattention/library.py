@@ -1,7 +1,5 @@
 """SageAttention, as the guard sees it."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from types import ModuleType

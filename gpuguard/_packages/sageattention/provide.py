@@ -1,7 +1,5 @@
 """GPUGUARD_PROVIDE=sageattention. torch is not imported until the program imports the package."""
 
-from __future__ import annotations
-
 import importlib
 from types import ModuleType
 

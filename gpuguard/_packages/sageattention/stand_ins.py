@@ -1,7 +1,5 @@
 """SageAttention's functions where the package is absent or does not load: its signatures, for the guard to wrap."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from types import ModuleType

@@ -1,7 +1,5 @@
 """A torchao that breaks the libraries which import it."""
 
-from __future__ import annotations
-
 import re
 
 from gpuguard._core.fixes import Install, Note, Uninstall

@@ -1,7 +1,5 @@
 """The decoder behind torchaudio and datasets, and its FFmpeg."""
 
-from __future__ import annotations
-
 import re
 
 from gpuguard._core.fixes import Note, Run, one_of

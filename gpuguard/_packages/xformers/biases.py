@@ -1,7 +1,5 @@
 """What each of xformers' bias classes means. Dynamo traces this module."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from torch import Tensor

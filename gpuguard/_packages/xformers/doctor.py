@@ -1,7 +1,5 @@
 """Whether xformers loads, and has attention kernels for the cards."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

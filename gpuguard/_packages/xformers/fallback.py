@@ -3,8 +3,6 @@
 Dynamo traces this module.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any, Literal
 

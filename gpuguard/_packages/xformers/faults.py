@@ -1,7 +1,5 @@
 """What is wrong with an xformers operator on a card, and saying so."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import inspect

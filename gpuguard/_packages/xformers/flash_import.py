@@ -1,7 +1,5 @@
 """xformers does without a FlashAttention that is absent, but its import dies on one that is there and does not fit."""
 
-from __future__ import annotations
-
 import sys
 from types import ModuleType
 

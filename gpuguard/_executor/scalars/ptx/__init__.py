@@ -1,7 +1,5 @@
 """Inline PTX that only computes: straight-line code over registers, run for all elements at once."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """xformers' attention interface for an install that lacks it: the names, by the module that should hold them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from . import attn_bias, functions

@@ -1,7 +1,5 @@
 """xformers' attention functions, with its signatures and the errors that it raises for invalid inputs."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
