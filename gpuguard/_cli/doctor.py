@@ -6,21 +6,10 @@ The exit status is 1 if something will fail without the guard or a check crashed
 import argparse
 import atexit
 import gc
-import math
 
 from gpuguard import _lifecycle
 
 from . import options
-
-
-def _seconds(text: str) -> float:
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = math.nan
-    if not 0 < seconds < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
-    return seconds
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,9 +18,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         atexit.register(gc.freeze)
     from gpuguard._doctor.predictions import ROWS
 
-    form = parser.add_mutually_exclusive_group()
-    form.add_argument("--json", action="store_true", help="print JSON")
-    form.add_argument("--markdown", action="store_true", help="print Markdown for a bug report, without user names")
     parser.add_argument(
         "--probe",
         nargs="*",
@@ -40,9 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FEATURE",
         help=f"also run real kernels and check their values: for all, or for some of {', '.join(ROWS)}",
     )
-    parser.add_argument(
-        "--timeout", type=_seconds, default=180, metavar="SECONDS", help="for each probe (default: 180)"
-    )
+    options.add_forms_and_timeout(parser, 180, "for each probe")
     options.add_python(parser)
 
 
@@ -57,5 +41,5 @@ def main(arguments: argparse.Namespace) -> int:
     else:
         from gpuguard._doctor import terminal
 
-        terminal.show(result)
+        terminal.show(terminal.blocks_of(result))
     return int(result.will_fail or result.is_incomplete)

@@ -1,6 +1,7 @@
 """Options that several commands take."""
 
 import argparse
+import math
 import os
 import re
 import sys
@@ -9,6 +10,24 @@ from pathlib import Path
 
 _QUESTION = "import sys; sys.version_info >= (3, 10) and sys.stdout.write('Python:' + ascii(sys.executable))"
 _ANSWER_SECONDS = 60
+
+
+def add_forms_and_timeout(parser: argparse.ArgumentParser, seconds: float, what_for: str) -> None:
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print JSON")
+    form.add_argument("--markdown", action="store_true", help="print Markdown for a bug report, without user names")
+    purpose = f"{what_for} (default: {seconds})"
+    parser.add_argument("--timeout", type=_seconds, default=seconds, metavar="SECONDS", help=purpose)
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+    return seconds
 
 
 def add_torch_index(parser: argparse.ArgumentParser) -> None:

@@ -1,7 +1,5 @@
 """Diagnosing an exception at run time, where a false alarm would hide the user's bug behind a fallback."""
 
-from __future__ import annotations
-
 import bisect
 import itertools
 import re

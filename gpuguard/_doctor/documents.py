@@ -1,7 +1,5 @@
 """The doctor's findings, for a program or a bug report."""
 
-from __future__ import annotations
-
 import contextlib
 import getpass
 import json

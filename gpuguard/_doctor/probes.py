@@ -1,7 +1,6 @@
 """Running real kernels, each in a child process, because a bad toolchain can abort or hang."""
 
 import json
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from gpuguard._machine import programs
 from gpuguard._machine.children import call_in_child, empty_caches, scratch_folder
 
 from .predictions import ROWS
+from .progress import showing_progress
 
 PROBES: dict[str, Feature] = {name: feature for feature, row in ROWS.items() for name in row.doctor.probes}
 _ACTIONS: dict[str, Outcome] = {"repaired": "repaired", "fell-back": "falls back"}
@@ -50,18 +50,10 @@ class _Ending:
 
 
 def run_probes(features: Sequence[Feature], device: str, timeout: float) -> list[ProbeResult]:
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-
-    names = [name for name, feature in PROBES.items() if feature in features]
-    console, results = Console(stderr=True), []
-    columns = (SpinnerColumn("line"), MofNCompleteColumn(), TextColumn("{task.description}"), TimeElapsedColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task("", total=len(names))
+    names, results = [name for name, feature in PROBES.items() if feature in features], []
+    with showing_progress(len(names), "probes") as progress:
         for number, name in enumerate(names):
-            progress.update(task, completed=number, description=name)
-            if not console.is_terminal:
-                print(f"probe {number + 1} of {len(names)}: {name}", file=sys.stderr, flush=True)
+            progress(number, name)
             results.append(_probe(name, device, timeout))
     return results
 

@@ -1,10 +1,10 @@
-"""The doctor's findings, for a person: coloured and wrapped at a terminal, and as whole plain lines elsewhere."""
+"""Findings for a person: coloured and wrapped at a terminal, and as whole plain lines elsewhere."""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from gpuguard._core.record import Diagnosis
@@ -22,6 +22,10 @@ _STYLES = {
     "unknown": "bold yellow",
     "fails": "bold red",
     "absent": "dim",
+    "passed": "green",
+    "measured": "cyan",
+    "failed": "bold red",
+    "skipped": "dim",
     "error": "bold red",
     "warning": "yellow",
     "info": "cyan",
@@ -40,21 +44,27 @@ class _Line(NamedTuple):
     may_wrap: bool = True  # a line break of ours would break a pasted command
 
 
-def show(result: DoctorReport) -> None:
+def results_table(title: str, rows: Iterable[tuple[str, str, str]]) -> _Table:
+    return _Table(
+        title, [(_span(name), _span(result, _STYLES[result]), _span(detail)) for name, result, detail in rows]
+    )
+
+
+def show(blocks: Iterable[_Table | _Line]) -> None:
     if sys.stdout.isatty() or os.environ.get("FORCE_COLOR"):
         from rich.console import Console
 
-        draw(result, Console())
+        draw(blocks, Console())
     else:  # rich alone would take a fifth of the doctor's time
-        print(*(line.rstrip() for block in _blocks(result) for line in _plain_lines(block)), sep="\n")
+        print(*(line.rstrip() for block in blocks for line in _plain_lines(block)), sep="\n")
 
 
-def draw(result: DoctorReport, console: Console) -> None:
+def draw(blocks: Iterable[_Table | _Line], console: Console) -> None:
     from rich.padding import Padding
     from rich.table import Table
     from rich.text import Text
 
-    for block in _blocks(result):
+    for block in blocks:
         if isinstance(block, _Line):
             console.print(Text.assemble(*block.spans), soft_wrap=not block.may_wrap)
             continue
@@ -78,11 +88,11 @@ def _span(text: str, style: str = "") -> _Span:
     return printable(text), style
 
 
-def _blocks(result: DoctorReport) -> Iterator[_Table | _Line]:
+def blocks_of(result: DoctorReport) -> Iterator[_Table | _Line]:
     yield _Table("Machine", [(_span(name), _span(value)) for name, value in result.facts.items()])
     yield _Table("With gpuguard", list(_prediction_rows(result)))
     if probes := result.probes:
-        yield _Table("Probes", [(_span(p.name), _span(p.outcome, _STYLES[p.outcome]), _span(p.detail)) for p in probes])
+        yield results_table("Probes", ((p.name, p.outcome, p.detail) for p in probes))
     fixes: dict[str, str] = {}
     for diagnosis in result.diagnoses:
         yield from _diagnosis_lines(diagnosis, fixes.get(diagnosis.fix))

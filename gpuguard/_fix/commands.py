@@ -1,7 +1,5 @@
 """Running the package managers: a question in silence, or a change with its progress shown."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import queue

@@ -1,7 +1,5 @@
 """What a fix and an undo have in common: showing steps, asking, and the JSON document."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

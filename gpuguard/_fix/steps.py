@@ -1,7 +1,5 @@
 """A plan as the user sees it: the steps of the JSON document, and a line for each."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Below the traceback of an environment failure that nothing could absorb, its diagnosis."""
 
-from __future__ import annotations
-
 import functools
 import os
 import sys

@@ -1,7 +1,5 @@
 """What a native library's own bytes say, without loading it: a bad one could end this process."""
 
-from __future__ import annotations
-
 import mmap
 import struct
 from collections.abc import Iterator

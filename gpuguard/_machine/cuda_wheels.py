@@ -29,12 +29,9 @@ class Shadowed(NamedTuple):
     why: str
 
 
-def search_variable() -> str:
-    return "PATH" if sys.platform == "win32" else "LD_LIBRARY_PATH"
-
-
 def search_path() -> list[str]:
-    return [entry for entry in os.environ.get(search_variable(), "").split(os.pathsep) if entry]
+    variable = "PATH" if sys.platform == "win32" else "LD_LIBRARY_PATH"
+    return [entry for entry in os.environ.get(variable, "").split(os.pathsep) if entry]
 
 
 def libraries_in(folders: Iterable[str | Path]) -> dict[str, Path]:

@@ -4,8 +4,6 @@ Forks and post-releases each choose their ptxas in their own way, so only Triton
 as copies whose globals start no program, which leaves Triton itself untouched.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import inspect

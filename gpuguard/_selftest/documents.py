@@ -3,23 +3,19 @@
 import json
 import platform
 from dataclasses import asdict
-from importlib import metadata
 from typing import get_args
-
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from gpuguard import __version__
 from gpuguard._core.journal import SCHEMA
 from gpuguard._core.render import printable
+from gpuguard._doctor import terminal
 from gpuguard._doctor.documents import markdown_table
+from gpuguard._machine.packages import installed_version
+from gpuguard._machine.triton_package import TRITONS
 
 from .results import SelftestReport, Status
 
 HARDWARE_COLUMNS = ("Card", "Driver", "System", "torch", "Triton", "gpuguard", "Checks")
-
-_STYLES = {"passed": "green", "measured": "cyan", "failed": "bold red", "skipped": "dim"}
 
 
 def summary(report: SelftestReport) -> str:
@@ -46,27 +42,14 @@ def as_markdown(report: SelftestReport) -> str:
 def _hardware_row(report: SelftestReport, gpu: str) -> list[str]:
     driver = report.facts.get("driver", "").partition(",")[0]
     system = f"{platform.system()} {platform.machine()}"
-    triton = _version("triton", "triton-windows", "pytorch-triton")
-    return [gpu, driver, system, _version("torch"), triton, __version__, summary(report)]
-
-
-def _version(*names: str) -> str:
-    return next((found.version for name in names for found in metadata.distributions(name=name)), "none")
+    triton = next(filter(None, map(installed_version, TRITONS)), "none")
+    return [gpu, driver, system, installed_version("torch") or "none", triton, __version__, summary(report)]
 
 
 def show(report: SelftestReport) -> None:
-    rows = [(result.name, result.status, printable(result.detail)) for result in report.results]
-    console = Console()
-    if console.is_terminal:
-        table = Table.grid(padding=(0, 2))
-        for is_last in (False, False, True):
-            table.add_column(no_wrap=not is_last, overflow="fold")
-        for name, status, detail in rows:
-            table.add_row(Text(name), Text(status, _STYLES[status]), Text(detail))
-        console.print(table)
-    else:  # a file or a pipe gets whole lines
-        width = max(len(name) for name, _, _ in rows)
-        print(*(f"{name:{width}}  {status:8}  {detail}" for name, status, detail in rows), sep="\n")
-    print(printable(f"\n{report.gpu or 'No usable NVIDIA card'}: {summary(report)}."))
+    terminal.show(
+        [terminal.results_table("Checks", ((each.name, each.status, each.detail) for each in report.results))]
+    )
+    print(printable(f"{report.gpu or 'No usable NVIDIA card'}: {summary(report)}."))
     if report.gpu:
         print("`gpuguard selftest --markdown` prints this for an issue, with a row for the table of verified hardware.")

@@ -1,7 +1,5 @@
 """Work that is captured in a CUDA graph on some inputs, and replayed on others."""
 
-from __future__ import annotations
-
 import functools
 
 import torch

@@ -1,7 +1,5 @@
 """Times, each as a ratio within this process. A fast kernel's values are checked first: idle ones are quick."""
 
-from __future__ import annotations
-
 import functools
 import statistics
 import time

@@ -1,7 +1,5 @@
 """Work on a side stream, and an error that arrives after its launch has returned."""
 
-from __future__ import annotations
-
 import time
 
 import torch

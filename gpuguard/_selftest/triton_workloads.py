@@ -1,7 +1,5 @@
 """Launches of the selftest's Triton kernels. Every output starts as NaN, so that an unwritten one shows."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -1,7 +1,5 @@
 """The folder that stands in for a compiler cache. Code is loaded from it, so nobody else may be able to write there."""
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import functools

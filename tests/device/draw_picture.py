@@ -24,7 +24,7 @@ def with_short_paths(text):
 def draw():
     console = Console(file=io.StringIO(), width=128, record=True)
     with mock.patch.object(terminal, "printable", with_short_paths):
-        terminal.draw(report.examine(None, timeout=0), console)
+        terminal.draw(terminal.blocks_of(report.examine(None, timeout=0)), console)
     picture = re.sub(r"\s*@font-face \{.*?\}", "", console.export_svg(title="gpuguard doctor"), flags=re.DOTALL)
     (ROOT / "docs" / "doctor.svg").write_text(picture, encoding="utf-8")
 

@@ -162,7 +162,7 @@ def test_markdown_has_no_user_names(monkeypatch):
 def test_a_path_stays_text(capsys):
     python = "/[red]a|b/<img src=x>/```/\x1b[2J/python"
     result = conclusion(linux(61).but(shell=Shell("posix", python)))
-    terminal.show(result)
+    terminal.show(terminal.blocks_of(result))
     assert python.replace("\x1b", r"\x1b") in capsys.readouterr().out
     markdown = documents.as_markdown(result)
     assert r"/\[red\]a\|b/\<img src=x\>/\`\`\`/" in markdown

@@ -23,7 +23,7 @@ time.sleep(600)
 def probe(machine, *arguments):
     outcome = machine.python(*DOCTOR, "--probe", *arguments, check=False)
     progress, brace, rest = outcome.output.partition("{")
-    assert progress.startswith("probe 1 of")
+    assert progress.startswith("0 of")
     document = json.loads(brace + rest)
     return (
         outcome.status,

@@ -9,8 +9,8 @@ import pytest
 
 import gpuguard
 from gpuguard._core.containment import RAISE_OWN_BUGS
-from gpuguard._diagnosis import this_machine
 from gpuguard._diagnosis.catalogue import CAUSES, describe
+from gpuguard._diagnosis.checks import machine_info
 from gpuguard._diagnosis.exceptions import classify
 from gpuguard._machine.gpus import Gpu
 from tests.diagnosis.samples import BUILDING, JSON, LINUX, NO_IMAGE, trace
@@ -43,7 +43,7 @@ class WrapperError(RuntimeError):
 
 @pytest.fixture(autouse=True)
 def no_gpus(monkeypatch):
-    monkeypatch.setattr(this_machine, "visible_gpus", tuple)
+    monkeypatch.setattr(machine_info, "visible_gpus", tuple)
 
 
 def test_causes_and_wrappers_are_followed():
@@ -208,7 +208,7 @@ def test_a_group_is_diagnosed_member_by_member_but_never_absorbed():
 
 @pytest.mark.parametrize(("arch", "expected"), [(75, "dtype-unsupported-on-gpu"), (86, None)])
 def test_a_doubtful_message_needs_the_cards_confirmation(monkeypatch, arch, expected):
-    monkeypatch.setattr(this_machine, "visible_gpus", lambda: (Gpu(0, "card", arch),))
+    monkeypatch.setattr(machine_info, "visible_gpus", lambda: (Gpu(0, "card", arch),))
     error = RuntimeError("CUDA error: CUBLAS_STATUS_NOT_SUPPORTED when calling `cublasGemmEx(h, a, CUDA_R_16BF)`")
     assert code_of(error) == expected
 

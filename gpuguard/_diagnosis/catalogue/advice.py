@@ -1,7 +1,5 @@
 """Steps that several causes share. They use the log's own torch where it shows one, and an example otherwise."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Sequence

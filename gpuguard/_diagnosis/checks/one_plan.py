@@ -1,7 +1,5 @@
 """One plan for all the faults of a report, so that its fixes never ask for two versions of a package."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 

@@ -3,8 +3,6 @@
 torch already steps over a damaged pickle in its graph caches, and over a failure to write one.
 """
 
-from __future__ import annotations
-
 import functools
 import os
 import sys

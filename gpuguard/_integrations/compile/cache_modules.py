@@ -5,8 +5,6 @@ meets a fault that we can repair, the load is repeated in this process. If the f
 guard with them.
 """
 
-from __future__ import annotations
-
 import functools
 import os
 import sys

@@ -4,8 +4,6 @@ The patches sit where nothing of the graph has run yet, so no side effect is rep
 They never raise a GuardError themselves, since Dynamo would wrap or suppress it: the graph's stand-in does.
 """
 
-from __future__ import annotations
-
 import functools
 import sys
 from collections.abc import Callable, Sequence

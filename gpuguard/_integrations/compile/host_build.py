@@ -1,7 +1,5 @@
 """Inductor's C++ compiler: an MSVC that is installed but not on PATH, or that speaks another language."""
 
-from __future__ import annotations
-
 import functools
 import locale
 import os

@@ -1,7 +1,5 @@
 """The Triton kernels that Inductor writes: carry a repair to its worker processes, and keep it out of its cache."""
 
-from __future__ import annotations
-
 import functools
 import os
 import re

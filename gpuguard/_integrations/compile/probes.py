@@ -1,7 +1,5 @@
 """The doctor's probe of torch.compile."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

@@ -1,7 +1,5 @@
 """A model that gpuguard runs without torch.compile must still get the compiled meaning of `flex_attention`."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from types import ModuleType

@@ -1,7 +1,5 @@
 """Letting one of torch's own kernels show that a card is unusable. A prediction alone changes nothing."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

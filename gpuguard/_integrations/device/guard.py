@@ -3,8 +3,6 @@
 On a healthy machine the only patch is on a function that torch calls once.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from types import ModuleType

@@ -4,8 +4,6 @@ Libraries ask `importlib.util.find_spec`, and later import what it found.
 An import statement does not go through that function, so the program's own import is left as it is.
 """
 
-from __future__ import annotations
-
 import importlib.util
 import sys
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """In the modes that raise GuardError, it reaches the user as itself and not inside a library's own error."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any

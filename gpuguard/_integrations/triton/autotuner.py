@@ -1,7 +1,5 @@
 """The autotuner times kernels that may not compile. Let it settle on a configuration, and rescue the real launch."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Triton's cache manager: check what it finds, and keep it writing. Only a compile comes here, never a warm launch."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import functools

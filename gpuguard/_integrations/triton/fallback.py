@@ -1,7 +1,5 @@
 """The fallback for a Triton launch: the user's own, else the kernel's own code as torch ops."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from gpuguard import _executor

@@ -1,7 +1,5 @@
 """The C modules that Triton builds and loads: `cuda_utils`, and a launcher for each signature."""
 
-from __future__ import annotations
-
 import functools
 import os
 import subprocess

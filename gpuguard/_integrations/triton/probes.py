@@ -1,7 +1,5 @@
 """The doctor's probes of Triton. A vector addition would also work on one that aborts on a reduction."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

@@ -1,7 +1,5 @@
 """Where Triton cannot build or load its C modules, those of `gpuguard._launcher` stand in."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import sys

@@ -3,8 +3,6 @@
 The autotuner times the candidates that remain, so a rough estimate costs speed at worst.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """CTranslate2, the engine of faster-whisper, opens cuBLAS and cuDNN by name once a model runs on the card."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Callable, Mapping

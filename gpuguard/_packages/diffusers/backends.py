@@ -1,7 +1,5 @@
 """diffusers' attention backends that need a package which is absent, or too old for it."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping
 from types import ModuleType

@@ -1,7 +1,5 @@
 """From 2.9 torchaudio reads and writes through torchcodec, and its error names neither a release nor FFmpeg's."""
 
-from __future__ import annotations
-
 import functools
 import sys
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """vLLM calls Inductor itself, through adaptors. Where Inductor cannot build, its eager adaptor takes the graph."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
