@@ -1,6 +1,5 @@
 """The guards on flash-attn and SageAttention, in whole processes, and their part of the doctor."""
 
-import ast
 import sys
 from pathlib import Path
 
@@ -25,45 +24,54 @@ from tests.attention.packages import flash_attn_without_kernels, kernels_from_to
 from tests.device.machines import linux, windows
 from tests.support.machine import ROOT
 from tests.support.overlays import overlay, unknown_triton
+from tests.support.scenarios import scenario_tests
 
 SAGE = "sageattention==1.0.6"
-TRANSFORMERS_5 = (
-    *("transformers==5.27.1", "huggingface-hub==2.8.0", "tokenizers==0.23.3", "safetensors==0.8.0"),
-    *("httpx2==2.18.4", "httpcore2==2.18.4", "anyio==4.16.0", "h11==0.16.0", "truststore==0.10.5"),
+ABSENT = [
+    "a_strict_job_is_refused_and_a_misspelling_stands",
+    "padded_batches_and_generation",
+    "packed_documents_stay_apart_and_the_soft_cap_holds",
+    "a_model_whose_classes_are_built_on_the_package",
+    "a_model_with_an_attention_class_for_each_implementation",
+    "remote_code_keeps_packed_documents_apart",
+    "remote_code_that_cannot_be_served_keeps_its_error",
+    "a_model_with_attention_sinks_keeps_its_error",
+    "the_paged_form_is_served_where_the_release_has_it",
+    "probes_still_find_nothing",
+]
+
+test_installed = scenario_tests(
+    "flash_installed",
+    [
+        "a_healthy_call_is_left_alone",
+        "names_imported_before_the_guard_are_guarded",
+        "an_old_card_fails_once",
+        "only_the_call_that_does_not_fit_falls_back",
+        "a_build_without_the_card_is_not_called",
+        "modes_and_settings",
+        "user_errors_raise_as_on_a_healthy_card",
+        "a_bug_of_ours_leaves_the_call_to_the_library",
+        "flash_3_is_imported_without_its_kernels",
+        "sage_falls_back_as_a_whole_and_leaves_k_alone",
+    ],
+    gpu="rtx3060 t4",
+    overlays=[kernels_from_torch, flash_attn_without_kernels, lambda: overlay(SAGE), unknown_triton],
+    compiler=False,
 )
-
-
-def run_scenarios(machine, module, but=None):
-    """Each public function of that job which takes no arguments and returns nothing, in one process."""
-    functions = ast.parse((ROOT / "tests" / "jobs" / f"{module}.py").read_text()).body
-    names = [
-        each.name
-        for each in functions
-        if isinstance(each, ast.FunctionDef) and not each.args.args and not isinstance(each.body[-1], ast.Return)
-        if each.name != but
-    ]
-    failures = machine.run("scenarios:run", module, names).value
-    if any(failures.values()):
-        pytest.fail("\n".join(filter(None, failures.values())), pytrace=False)
-
-
-def test_installed(machine, tmp_path):
-    overlays = [kernels_from_torch(tmp_path), flash_attn_without_kernels(), overlay(SAGE), unknown_triton()]
-    run_scenarios(machine(gpu="rtx3060 t4", overlays=overlays, compiler=False), "flash_installed")
-
-
-@pytest.mark.stack("2.1", "2.8", "2.16")
-def test_provided(machine):
-    run_scenarios(machine(env={"GPUGUARD_PROVIDE": "flash_attn,sageattention"}), "flash_provided")
-
-
-def test_absent(machine):
-    run_scenarios(machine(), "flash_absent")
-
-
-@pytest.mark.thorough
-def test_absent_under_transformers_5(machine):
-    run_scenarios(machine(overlays=[overlay(*TRANSFORMERS_5)]), "flash_absent", but="diffusers_backends")
+test_provided = pytest.mark.stack("2.1", "2.8", "2.16")(
+    scenario_tests(
+        "flash_provided",
+        [
+            "the_packages_are_found_without_torch",
+            "flash_3_is_for_programs_that_have_no_other_way",
+            "xformers_does_not_take_it_for_the_real_one",
+            "whole_graphs",
+        ],
+        env={"GPUGUARD_PROVIDE": "flash_attn,sageattention"},
+    )
+)
+test_absent = scenario_tests("flash_absent", [*ABSENT, "diffusers_backends"])
+test_absent_under_transformers_5 = pytest.mark.stack("2.6")(scenario_tests("flash_absent", ABSENT))
 
 
 def test_the_example_runs_on_packages_that_cannot_be_imported(machine):

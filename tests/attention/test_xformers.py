@@ -22,8 +22,10 @@ EVERY_RELEASE = [
 ]
 
 
-def on_gpus(release, scenarios, gpu):
-    return pytest.mark.stack(release)(scenario_tests("attention_xformers", [*EVERY_RELEASE, *scenarios], gpu=gpu))
+def on_gpus(release, scenarios, gpu, **more):
+    return pytest.mark.stack(release)(
+        scenario_tests("attention_xformers", [*EVERY_RELEASE, *scenarios], gpu=gpu, **more)
+    )
 
 
 test_0_0_23 = on_gpus(
@@ -54,21 +56,19 @@ test_0_0_32 = on_gpus(
 )
 
 
-def run_on(stack, *scenarios):
-    for failure in stack.run("scenarios:run", "attention_xformers", scenarios).value.values():
-        assert failure is None, failure
-
-
-@pytest.mark.stack("2.8")
-def test_an_extension_built_for_another_torch(machine):
-    run_on(machine(gpu="rtx3060", overlays=[overlay("xformers==0.0.30")]), "an_extension_for_another_torch_falls_back")
-
-
-@pytest.mark.stack("2.16")
-def test_0_0_36_with_mslk(machine):
-    mslk = overlay("mslk-cuda==1.1.0", wheels_for="3.13")
-    stack = machine(gpu="rtx3060 t4 rtx5080", overlays=[mslk], env={"MSLK_PYTHON_ONLY": "1"})
-    run_on(stack, *EVERY_RELEASE, "a_release_that_rules_blackwell_out_falls_back", "the_fallback_compiles_whole")
+test_an_extension_built_for_another_torch = scenario_tests(
+    "attention_xformers",
+    ["an_extension_for_another_torch_falls_back"],
+    gpu="rtx3060",
+    overlays=[lambda: overlay("xformers==0.0.30")],
+)
+test_0_0_36_with_mslk = on_gpus(
+    "2.16",
+    ["a_release_that_rules_blackwell_out_falls_back", "the_fallback_compiles_whole"],
+    "rtx3060 t4 rtx5080",
+    overlays=[lambda: overlay("mslk-cuda==1.1.0", wheels_for="3.13")],
+    env={"MSLK_PYTHON_ONLY": "1"},
+)
 
 
 @pytest.mark.parametrize(
@@ -98,6 +98,6 @@ def test_the_guard_may_be_imported_last(machine):
     assert {(event["site"], event["action"]) for event in events} == {("xformers", "fell-back"), ("sdpa", "fell-back")}
 
 
-@pytest.mark.stack("2.6")
-def test_a_job_that_was_moved_to_the_cpu(machine):
-    run_on(machine(gpu="rtx5070ti"), "it_follows_the_job_to_the_cpu")
+test_beside_borrowed_kernels = pytest.mark.stack("2.6")(
+    scenario_tests("attention_xformers", ["it_follows_the_job_to_the_cpu"], gpu="rtx5070ti")
+)

@@ -187,7 +187,7 @@ FAULTY = {
     ),
     "a driver updated since the boot": (
         linux(nvml=NvmlInfo(problem="mismatch"), driver_fault="driver-library-mismatch"),
-        ("driver-library-mismatch", "error", "falls back"),
+        ("driver-library-mismatch", "error", "fails"),
         [],
     ),
     "hidden cards": (linux(89, gpus=()), ("device-not-visible", "warning", "works"), []),

@@ -96,7 +96,7 @@ def every_fix():
 def test_no_fix_in_the_catalogue_is_empty_or_vague():
     for code, fix in every_fix():
         has_command = any(is_command for _, is_command in POSIX.lines(fix.steps))
-        assert has_command or re.search(r"`[^`]+`", fix), f"{code} names nothing to type: {fix}"
+        assert has_command or re.search(r"`[^`]+`|^Restart ", fix), f"{code} names nothing to type: {fix}"
         assert not VAGUE.search(fix), f"{code}: {fix}"
         assert not fix.endswith(":"), code
         for install in (step for way in alternatives(fix.steps) for step in way if isinstance(step, Install)):

@@ -20,7 +20,6 @@ def show_values_of_failed_assertions():
 if __name__ == "__main__":
     collect_rarely()
     module, function = sys.argv[1].split(":")
-    if module == "scenarios":
-        show_values_of_failed_assertions()
+    show_values_of_failed_assertions()
     value = getattr(importlib.import_module(f"tests.jobs.{module}"), function)(*json.loads(sys.argv[2]))
     Path(os.environ["JOB_RESULT"]).write_text(json.dumps(value))

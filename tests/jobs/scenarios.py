@@ -27,3 +27,7 @@ def run(module, names):
 
 def actions():
     return {(event["code"], event["action"]) for event in gpuguard.report()["events"]}
+
+
+def fail_on_purpose(number):
+    assert number + number == 5

@@ -31,5 +31,5 @@ def test_tinycc_needs_pythons_headers_but_not_its_libs(compiler, lacks, severity
 @pytest.mark.parametrize(("triton", "outcome"), [("2.1.0", "falls back"), ("3.9.0", "repaired"), ("3.10.0", "unknown")])
 def test_without_a_compiler_only_a_known_launcher_is_promised(triton, outcome):
     healthy = linux(86, triton=TritonPackage(triton, {"triton": triton}))
-    findings = find_faults(replace(healthy, host=replace(healthy.host, c=Compiler(None))))
+    findings = find_faults(healthy.but(host=replace(healthy.host, c=Compiler(None))))
     assert [each.outcome_for("triton") for each in findings if each.diagnosis.code == "no-compiler"] == [outcome]

@@ -10,7 +10,7 @@ PROFILE = Profile(
     __name__,
     ("builds", "files"),
     quirks(__name__, PatchPoint("torchaudio._torchcodec", "guard:explain_failures", releases=">=2.9")),
-    tested=("2.6.0", "2.8.0", "2.9.0"),
+    tested=("2.6.0", "2.9.0"),
     words="torchaudio",
     compiled=("torchaudio",),
 )
