@@ -39,9 +39,9 @@ def _expected(integration: Integration) -> Iterator[PatchPoint]:
 
 
 def _exists(module: str) -> bool:
-    """A library that cannot be found at all has moved nothing."""
+    """A library that cannot be found has moved nothing, and neither has a program's stub of it."""
     library, *parts = module.split(".")
-    if not parts or (folder := package_folder(library)) is None:
+    if not parts or (folder := package_folder(library)) is None or not any(folder.glob("*/__init__.py")):
         return True
     finder = pkgutil.get_importer(str(folder.joinpath(*parts[:-1])))
     return bool(finder and finder.find_spec(module))

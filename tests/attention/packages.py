@@ -57,6 +57,7 @@ def fwd_kvcache(q, *_):
 '''
 
 
-def kernels_from_torch(folder):
+def kernels_from_torch():
+    (folder := overlays.location("flash-attn-kernels")).mkdir(parents=True, exist_ok=True)
     (folder / "flash_attn_2_cuda.py").write_text(_TORCHS_KERNELS)
     return folder

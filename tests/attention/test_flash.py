@@ -37,7 +37,7 @@ ABSENT = [
     "remote_code_that_cannot_be_served_keeps_its_error",
     "a_model_with_attention_sinks_keeps_its_error",
     "the_paged_form_is_served_where_the_release_has_it",
-    "probes_still_find_nothing",
+    "look_ups_still_find_nothing",
 ]
 
 test_installed = scenario_tests(

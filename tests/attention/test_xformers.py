@@ -99,5 +99,5 @@ def test_the_guard_may_be_imported_last(machine):
 
 
 test_beside_borrowed_kernels = pytest.mark.stack("2.6")(
-    scenario_tests("attention_xformers", ["it_follows_the_job_to_the_cpu"], gpu="rtx5070ti")
+    scenario_tests("attention_xformers", ["it_runs_where_torch_lacks_the_card"], gpu="rtx5070ti")
 )

@@ -60,7 +60,7 @@ def test_any_extension_built_for_another_torch_is_absent_and_is_tried_once(run, 
     for _ in range(2):
         outcome = run("assert find_spec('scans') is None and not {'scans', 'torch'} & {*sys.modules}")
         assert outcome.actions == {("extension-abi-mismatch", "fell-back")}
-    assert "scans==1.2.0" in outcome.events[0]["fix"]
+    assert "Install a wheel of scans for torch 2.5.1" in outcome.events[0]["fix"]
     assert (tmp_path / "imports").read_text() == "xx"  # in a fresh Python, and in a fork of the first job
 
 

@@ -20,6 +20,7 @@ LIBRARIES = ("torch", "triton")
 NEWER = {
     "_scaled_dot_product_cudnn_attention": (2, 6),
     "_set_sdp_priority_order": (2, 6),
+    "_enter_inference_mode": (2, 6),
     "_FrameAction": (2, 8),
     "_FrameExecStrategy": (2, 8),
 }

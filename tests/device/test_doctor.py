@@ -77,7 +77,7 @@ def test_cpu_wheel_beside_a_p40(machine, tmp_path):
     (torch / "version.py").write_text("__version__ = '2.8.0+cpu'\ncuda: Optional[str] = None\n")
     (torch / "lib").symlink_to(package_folder("torch") / "lib")
     status, diagnoses, outcomes = examine(machine(gpu="p40", driver="551.61", overlays=[tmp_path]))
-    assert (status, outcomes["eager"]) == (1, "falls back")
+    assert (status, outcomes["eager"]) == (1, "fails")
     assert re.search(r"torch==2\.8\.0\+cu126 --index-url \S+/cu126$", diagnoses["cpu-only-torch"]["fix"])
 
 

@@ -53,13 +53,13 @@ def test_every_probe_gives_right_values_where_its_kernels_compute(machine):
         "    for name in row.doctor.probes: row.integration.load(f'probes:{name}')('cuda')"
     )
     outcome = machine(gpu="p40", compiler=False).python("-c", script)
-    assert {"device", "triton", "xformers"} == {event["site"] for event in outcome.events}
+    assert {"device", "compile", "triton", "xformers"} == {event["site"] for event in outcome.events}
 
 
 @pytest.mark.stack("2.1", "2.8", "2.16")
 def test_wrong_values_are_caught(machine):
     script = "from gpuguard._integrations.triton import probes; probes.triton_dot('cuda')"
-    outcome = machine(gpu="rtx4090").python("-c", script, check=False)
+    outcome = machine(gpu="rtx4090", env={"SIMGPU_KERNELS": "0"}).python("-c", script, check=False)
     assert outcome.launched("square_product")
     assert (outcome.status, "wrong values" in outcome.output) == (1, True)
 

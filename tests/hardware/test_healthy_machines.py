@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from gpuguard._machine.cuda_wheels import CUDA_LIBRARY
+from gpuguard._machine.elf import read_elf
 from gpuguard._machine.packages import package_folder
 from tests.hardware.healthy_machines import HEALTHY
 from tests.support import overlays
@@ -48,7 +50,9 @@ def lay_out_packages(site, row):
 
 def variables_of(row, folder):
     env = {**row.env, **({"TRITON_PTXAS_PATH": str(overlays.ptxas(row.ptxas))} if row.ptxas else {})}
-    for name in row.system_libraries:
+    torchs = map(read_elf, folder.glob("site/torch/lib/libtorch_c*.so"))  # its CUDA wheels are not laid out
+    linked = [name for library in torchs for name in library.needed if CUDA_LIBRARY.fullmatch(name)]
+    for name in (*row.system_libraries, *linked):
         write(folder / "lib" / name, "")
         env["LD_LIBRARY_PATH"] = str(folder / "lib")
     if row.compatibility_driver:

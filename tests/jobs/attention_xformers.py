@@ -323,7 +323,7 @@ def an_extension_for_another_torch_falls_back():
         assert_matches(causal, inputs_on("3060"), causal_reference)
 
 
-def it_follows_the_job_to_the_cpu():
+def it_runs_where_torch_lacks_the_card():
     inputs = random(1, 16, 2, 64, dtype=torch.float16, device="cuda")
     bias, expected = packed_on("cuda", [5, 11])
     assert_matches(lambda *qkv: attention(*qkv, bias), inputs, expected)

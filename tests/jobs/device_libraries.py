@@ -31,7 +31,7 @@ def _train(**options):
 
 
 def trains_in_bfloat16():
-    return _train(bf16=True, tf32=True)
+    return _train(bf16=True)
 
 
 def trains_in_float16():

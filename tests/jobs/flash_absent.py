@@ -125,6 +125,6 @@ def diffusers_backends():
         pass
 
 
-def probes_still_find_nothing():
+def look_ups_still_find_nothing():
     assert not transformers.utils.is_flash_attn_2_available()
     assert not any(map(importlib.util.find_spec, ("flash_attn", "flash_attn_interface", "sageattention")))

@@ -52,7 +52,7 @@ def torchs_attention():
         "_integrations.sdpa.kernel:register",
         "_integrations.sdpa.kernel:_check",
         "_attention.backends:choose",
-        "_integrations.sdpa.dispatcher:other_threads_wait",
+        "_core.dispatcher:other_threads_wait",
     )
     check(lambda: with_only("FLASH"), "_integrations.sdpa.kernel:_fault")
 

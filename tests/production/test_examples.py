@@ -21,8 +21,16 @@ def test_installed_outside_the_checkout_the_example_and_the_doctor_run(machine, 
         subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
 
     project, site, uv = tmp_path / "project", tmp_path / "site", (sys.executable, "-m", "uv")
-    shutil.copytree(ROOT / "gpuguard", project / "gpuguard", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore", "_gpuguard_hook.py", "gpuguard_run.pth"):
+    for name in ("gpuguard", "_gpuguard_pyinstaller"):
+        shutil.copytree(ROOT / name, project / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in (
+        "pyproject.toml",
+        "README.md",
+        "LICENSE",
+        ".gitignore",
+        "_gpuguard_hook.py",
+        *ROOT.glob("gpuguard_run.*"),
+    ):
         shutil.copy(ROOT / name, project)
     if source == "wheel":
         run(*uv, "build", "--wheel", "--out-dir", tmp_path, project)

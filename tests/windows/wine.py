@@ -105,6 +105,6 @@ def set_up():
 
 if __name__ == "__main__":
     if missing := [name for name in ("micromamba", "uv") if not shutil.which(name)] + ["Wine"] * (not find_wine()):
-        sys.exit(f"The Wine lane needs {' and '.join(missing)}: see docs/windows.md.")
+        sys.exit(f"The Wine lane needs {' and '.join(missing)}: see docs/testing.md.")
     set_up()
     sys.exit(wine(HOME / "python" / "python.exe", *sys.argv[1:]))

@@ -63,7 +63,7 @@ def _check_attention(snapshot: Snapshot, node: fx.Node, *, is_backward: bool) ->
         raise CannotApply("its flex_attention takes a nested tensor, or another subclass")
     if is_backward:
         joint = snapshot.attributes.get(getattr(node.args[8], "target", ""))
-        if not joint or any(tree_flatten(next(reversed(joint.graph.nodes)).args)[0][1:]):
+        if not joint or any(tree_flatten(list(joint.graph.nodes)[-1].args)[0][1:]):
             raise CannotApply("its flex_attention_backward also differentiates tensors that score_mod captures")
 
 

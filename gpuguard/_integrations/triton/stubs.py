@@ -122,5 +122,7 @@ def do_workers_need_stand_ins() -> bool:
 def _lacks_compiler() -> bool:
     from gpuguard._machine.host import read_host
 
-    host = read_host()
-    return not host.c.path or bool(host.python_lacks)
+    with contained("triton", "looking for a compiler"):
+        host = read_host()
+        return not host.c.path or bool(host.python_lacks)
+    return False

@@ -66,7 +66,7 @@ def _guard(fmha: ModuleType, layer: Layer, original: Callable[..., Any]) -> Call
 
     @skip_frame
     def guarded(*args: Any, **kwargs: Any) -> Any:
-        if len(args) > len(parameters) or (kwargs and [name for name in kwargs if name not in known]):
+        if len(args) > len(parameters) or (kwargs and not known.issuperset(kwargs)):
             return original(*args, **kwargs)  # an argument of a later release, which no other way would honour
         if is_compiling():
             call = _by_name(layer, args, kwargs)
