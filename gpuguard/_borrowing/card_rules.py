@@ -52,6 +52,8 @@ def check_types(operator: Operator, arguments: Arguments, cards: list[Tensor]) -
     elif is_half and operator.is_among(_TAKES_ONE_TYPE):
         if other := next((tensor.dtype for tensor in cards if tensor.dtype is not dtype), None):
             raise RuntimeError(f"expected scalar type {dtype} but found {other}")
+    elif dtype is torch.bfloat16 and operator.is_among(_TRANSFORMS):
+        raise RuntimeError(f"cuFFT does not take {dtype}")
     elif dtype in (torch.float16, torch.complex32) and operator.is_among(_TRANSFORMS):
         sizes = [cards[0].shape[dim] for dim in arguments["dim"]]
         sizes[-1:] = [arguments["last_dim_size"]] if "last_dim_size" in arguments else sizes[-1:]

@@ -121,6 +121,9 @@ def attention():
         assert_like_float64(Calling(sdpa), query[0], key[0], value[0, ..., :4], data(9, 9), **options)
     with torch.backends.cuda.sdp_kernel(enable_flash=True, enable_math=False, enable_mem_efficient=False):
         got = sdpa(*(tensor.half().cuda() for tensor in (query, key, value)))
+        if torch.cuda.get_device_capability() >= (8, 0):  # an older card falls back for any forced backend
+            with torch.backends.cuda.sdp_kernel(True, False, False), pytest.raises(RuntimeError, match="No available"):
+                sdpa(query.cuda(), key.cuda(), value.cuda())
     assert error_of(got, sdpa(query, key, value).double()) < 2e-3
     long = data(1, 1, 2048, 8).cuda().requires_grad_()
     for chance in (0, 0.5):

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.overlays import overlay
 
-PYINSTALLER = ("pyinstaller==6.16.0", "pyinstaller-hooks-contrib==2025.9", "altgraph==0.17.4")
+PYINSTALLER = ("pyinstaller==6.16.0", "pyinstaller-hooks-contrib==2025.9", "altgraph==0.17.5")
 PROGRAM = """
 import importlib.util
 import gpuguard

@@ -88,13 +88,24 @@ def _on_borrowed_kernels(call: fallback.SdpaCall, patches: Patches) -> Tensor:
     """The device guard has said why. A call that a healthy card would reject is left to torch."""
     query = call.query
     may_choose = torch._C._get_math_sdp_enabled()
-    if not call.is_valid() or not (may_choose or _lacks_backends(query.device) or _choose(call) is not Backend.NONE):
+    if not call.is_valid() or not (may_choose or _lacks_backends(query.device) or _has_a_backend(call)):
         return _torchs_own(call)
     if is_traced(query):
         _bypass_autograd_cache(patches)
     if may_choose and fallback.HAS_CPU_FLASH and _choose(call) is Backend.FLASH:
         return fallback.by_cpu_flash(call)
     return fallback.attention(call)
+
+
+def _has_a_backend(call: fallback.SdpaCall) -> bool:
+    """A torch that does not know the card rejects every call, so there the backends' main limits decide."""
+    plain = call.query.new_empty((1, 1, 8, 64), dtype=torch.float16)
+    if (is_taken := _choose(call) is not Backend.NONE) or _choose(fallback.SdpaCall(*[plain] * 3)) is not Backend.NONE:
+        return is_taken
+    is_half, switches = call.query.dtype in (torch.float16, torch.bfloat16), torch.backends.cuda
+    by_flash = switches.flash_sdp_enabled() and is_half and call.attn_mask is None
+    by_cudnn = is_half and getattr(switches, "cudnn_sdp_enabled", bool)()
+    return bool(by_flash or by_cudnn or (switches.mem_efficient_sdp_enabled() and call.query.dtype != torch.float64))
 
 
 def _check(call: fallback.SdpaCall) -> Notice | None:

@@ -118,9 +118,15 @@ def _redirect_ptxas(find: Callable[..., Any]) -> Callable[..., Any]:
 
 def _tag_cache_key(backend_hash: Callable[..., str]) -> Callable[..., str]:
     @functools.wraps(backend_hash)
-    def hash_for_route(*args: Any, **kwargs: Any) -> str:
-        route = active_route.get()
-        return route.cache_tag if route else backend_hash(*args, **kwargs)
+    def hash_for_route(backend: Any, /, *args: Any, **kwargs: Any) -> str:
+        if route := active_route.get():
+            return route.cache_tag
+        try:
+            return backend_hash(backend, *args, **kwargs)
+        except RuntimeError:  # Inductor asks before it compiles, and Triton runs the missing ptxas for the answer
+            if (mismatch := precheck(int(backend.target.arch))) and mismatch.route:
+                return mismatch.route.cache_tag
+            raise
 
     return hash_for_route
 

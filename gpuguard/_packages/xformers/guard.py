@@ -66,7 +66,10 @@ def _guard(fmha: ModuleType, layer: Layer, original: Callable[..., Any]) -> Call
 
     @skip_frame
     def guarded(*args: Any, **kwargs: Any) -> Any:
-        if len(args) > len(parameters) or (kwargs and not known.issuperset(kwargs)):
+        is_known = len(args) <= len(parameters)
+        for name in kwargs:  # a comprehension would be another frame, and Dynamo traces few methods of a set
+            is_known = is_known and name in known
+        if not is_known:
             return original(*args, **kwargs)  # an argument of a later release, which no other way would honour
         if is_compiling():
             call = _by_name(layer, args, kwargs)
