@@ -14,7 +14,7 @@ _LACKS_INTEGERS = re.compile(
     r"|_?upsample_bi(linear|cubic)2d(_aa)?|native_dropout(_backward)?"
 )
 _LACKS_HALF = re.compile(r"(igammac?|histc)_?")
-_TAKES_ONE_TYPE = re.compile(r"native_(layer|group)_norm")
+_TAKES_ONE_TYPE = re.compile(r"native_(layer|group)_norm|_?convolution")
 _TRANSFORMS = re.compile(r"_fft_(r2c|c2c|c2r)")
 
 

@@ -12,6 +12,8 @@ from torch import Tensor
 from .operators import Arguments, Operator
 
 WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
+# Not `dtype.to_real()`: in torch 2.1 each call drops a reference to the type, until Python frees it and crashes.
+_REAL = {torch.complex32: torch.float16, torch.complex64: torch.float32, torch.complex128: torch.float64}
 
 # These move bits, round a scalar to the tensor's type before they compare, or depend on that type's limits.
 _KEEPS_TYPE = re.compile(
@@ -56,7 +58,7 @@ class Widening(NamedTuple):
         weight = self.arguments.get("weight")
         if position and isinstance(weight, Tensor) and self.operator.is_among(_MIXES_TYPES):
             return weight.dtype
-        return asked[0] if asked else self.half.to_real()
+        return asked[0] if asked else _REAL.get(self.half, self.half)
 
 
 def choose(
@@ -68,7 +70,7 @@ def choose(
     half = next((dtype for dtype in (*(tensor.dtype for tensor in cards), *named) if dtype in WIDER), None)
     if half is None or operator.is_among(_LACKS_HALF):
         return None
-    precisions = {dtype.to_real() for dtype in types if dtype.is_floating_point or dtype.is_complex}
+    precisions = {_REAL.get(dtype, dtype) for dtype in types if dtype.is_floating_point or dtype.is_complex}
     is_mixed = len(precisions) > 1 and not (cards[0].dtype is half and operator.is_among(_MIXES_TYPES))
     if not if_need_be and (is_mixed or operator.is_among(_KEEPS_TYPE)):
         return None

@@ -27,6 +27,7 @@ class Message(tuple[str, ...]):
 
 NO_SDPA_KERNEL = Message("No available kernel.")
 NO_CUDNN_PLAN = Message("No {|valid }execution plans", "No valid engine configs")
+CUDNN_LACKS_GPU = Message("cuDNN version {N} is not compatible with devices with SM")
 OPERATOR_REJECTS_INPUTS = Message("not supported because")
 NO_CUTLASS_KERNEL = Message("cutlass{F|B}: no kernel found to launch")
 FLASH_NEEDS_OTHER_GPU = Message("FlashAttention{|2|-2|3|-3} only supports {Ampere|Turing|Hopper|Volta}")

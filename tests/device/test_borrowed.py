@@ -1,6 +1,7 @@
 """Borrowed kernels, on a card whose memory the host cannot touch."""
 
 import re
+from importlib.metadata import version
 
 import pytest
 
@@ -25,6 +26,14 @@ EXCUSED = {
     r"sparse.mm.reduce|narrow_copy": "NotImplementedError",  # a card lacks them too
     r"fft.ihfft[2n]": "out",  # torch gives other values through out=, on the CPU too
 }
+if version("torch").startswith("2.1."):
+    EXCUSED |= {
+        r".*": "float16: accepted$",  # later releases gave a card these kernels
+        r"nn.functional.adaptive_avg_pool2d": "int64: accepted$",
+        r"cat": "accepted what should raise",  # an empty input is also the output
+        r"max_pool2d_with_indices_backward": "out",  # the sample's function drops `out`
+        r"nonzero_static": "NotImplementedError",  # a card lacks it too
+    }
 
 test_without_cublas = scenario_tests(
     "borrowed",

@@ -67,11 +67,11 @@ def test_scripts_that_may_not_borrow(machine):
         assert (outcome["error"][0], outcome["events"][-1]) == ("GuardError", [LACKS, "raised"])
 
 
-def assert_carries_the_cause(outcome, code, torchs_words):
+def assert_carries_the_cause(outcome, code, torchs_words, *, can_be_fixed=True):
     """In its message, which a program that catches the error prints."""
     assert_outcome(outcome, None, (code, "raised"))
     own, _, ours = outcome["message"].partition("\n[gpuguard] ")
-    assert (torchs_words in own, ours.startswith(code), "gpuguard fix" in ours) == (True, True, True), outcome
+    assert (torchs_words in own, ours.startswith(code), "gpuguard fix" in ours) == (True, True, can_be_fixed), outcome
     assert ("GuardError" in outcome["error"], outcome["text"].count("[gpuguard]")) == (False, 1)
 
 
@@ -110,8 +110,9 @@ def test_old_driver_gives_both_ways_out_and_asking_never_raises(machine):
     )
     for outcome in (asks, asks_strictly):
         assert_outcome(outcome, ON_CPU, (code, "warned"))
-    assert_carries_the_cause(insists, code, "driver on your system is too old")
-    assert_carries_the_cause(loads, code, "deserialize object on a CUDA device")
+    has_a_build = sys.version_info < (3, 15)  # torch 2.14 has no wheel for later Pythons, and `fix` installs no Python
+    assert_carries_the_cause(insists, code, "driver on your system is too old", can_be_fixed=has_a_build)
+    assert_carries_the_cause(loads, code, "deserialize object on a CUDA device", can_be_fixed=has_a_build)
     for words in ("driver to 580", "torch==2.14.1+cu126"):
         assert words in insists["message"]
 

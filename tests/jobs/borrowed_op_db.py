@@ -19,7 +19,7 @@ NOT_COMPARABLE = re.compile(
     r"|nn.functional.(multi_head_attention_forward|scaled_dot_product_attention)|linalg.lstsq.*"
 )
 # In half precision these step, or round an intermediate result, so that float64 does not say what a card gives.
-NOT_SMOOTH = re.compile(r"remainder|__rmod__|nn.functional.soft_margin_loss")
+NOT_SMOOTH = re.compile(r"remainder|__rmod__|nn.functional.(soft_margin|hinge_embedding)_loss")
 
 
 def tensors_in(value):

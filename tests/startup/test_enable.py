@@ -234,6 +234,7 @@ def test_a_python_that_ignores_import_lines_is_guarded_through_an_entry_point(ma
     (environment.site_packages / enabling.FILE_NAME).write_text("")
     assert environment.run("-c", SAY_IF_GUARDED) == (0, "True", "")
     checkout = (environment.site_packages / "_checkout.pth").rename(environment.folder / "checkout")
+    (environment.site_packages / "gpuguard_run.start").unlink()  # an uninstall takes the wheel's own file too
     assert environment.run("-c", SAY_IF_GUARDED) == (0, "False", "")
     checkout.rename(environment.site_packages / "_checkout.pth")
     assert environment.gpuguard("disable")[0] == 0

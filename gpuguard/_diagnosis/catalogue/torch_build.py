@@ -4,6 +4,7 @@ import re
 
 from gpuguard._compat.toolkits import Release
 from gpuguard._core.fixes import Note
+from gpuguard._diagnosis import messages
 from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._diagnosis.commands import Advice, Shell
 
@@ -125,7 +126,7 @@ PATTERNS = (
     ErrorPattern(
         "torch-lacks-gpu-arch",
         "nvrtc: error: invalid value for --gpu-architecture",
-        "cuDNN version {N} is not compatible with devices with SM",
+        *messages.CUDNN_LACKS_GPU,
     ),
     ErrorPattern(
         "cpu-only-torch",

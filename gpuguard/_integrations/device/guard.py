@@ -13,7 +13,7 @@ from gpuguard._compat.toolkits import Release
 from gpuguard._core import policy
 from gpuguard._core.containment import contained
 from gpuguard._core.dynamo import untraced
-from gpuguard._core.patches import Patches
+from gpuguard._core.patches import ModuleOf, Patches
 from gpuguard._machine.gpus import read_driver
 from gpuguard._machine.suspects import has_suspect_gpu
 from gpuguard._machine.torch_build import imported_build
@@ -35,6 +35,8 @@ def patch(torch: ModuleType, patches: Patches) -> None:
         _checks[:] = [check]
         patches.on_undo(_checks.clear)
         torch.cuda._lazy_call(lambda: check in _checks and check())
+        if has_suspect_gpu(lambda arch, driver: bool(mismatch_codes(build.cuda, build.targets, arch, driver))):
+            patches.wrap(ModuleOf(torch.backends.cudnn.version), "_init", _doing_without_cudnn)
     else:
         patches.wrap(torch.cuda, "_lazy_init", _explaining_failure)  # in a CPU build it always fails
     if has_suspect_gpu(keeps_cuda_from_starting):
@@ -74,6 +76,24 @@ def _watch_without_cuda(torch: ModuleType, patches: Patches, *, is_cpu_build: bo
         patches.wrap(torch._C, "_cuda_getDeviceCount", _mentioning_absence)
     validate = "_validate_device" if hasattr(torch.serialization, "_validate_device") else "validate_cuda_device"
     patches.wrap(torch.serialization, validate, _explaining_failure)
+
+
+def _doing_without_cudnn(start: Callable[..., Any]) -> Callable[..., Any]:
+    """torch refuses once to start a cuDNN that has dropped the card. Borrowed kernels try cuDNN before they use it."""
+
+    @functools.wraps(start)
+    def starting(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return start(*args, **kwargs)
+        except RuntimeError as error:
+            from gpuguard._borrowing.state import borrowing
+            from gpuguard._diagnosis import messages
+
+            if not (borrowing.fault and policy.allows("fallback") and messages.CUDNN_LACKS_GPU.is_in(error)):
+                raise
+        return start(*args, **kwargs)
+
+    return starting
 
 
 def _mentioning_absence(ask: Callable[..., Any]) -> Callable[..., Any]:

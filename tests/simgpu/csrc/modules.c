@@ -86,7 +86,7 @@ API int cuModuleGetFunction(Function **out, Module *module, const char *name) {
     return OK;
 }
 
-enum { MAX_THREADS = 0, REGISTERS = 4, MAX_DYNAMIC_SHARED = 8 };
+enum { MAX_THREADS = 0, REGISTERS = 4, MAX_DYNAMIC_SHARED = 8, LAST_ATTRIBUTE = 15 };
 
 API int cuFuncGetAttribute(int *value, int attribute, const Function *function) {
     if (attribute == MAX_DYNAMIC_SHARED) *value = function->most_dynamic_shared;
@@ -95,7 +95,7 @@ API int cuFuncGetAttribute(int *value, int attribute, const Function *function) 
 }
 
 API int cuFuncSetAttribute(Function *function, int attribute, int value) {
-    if (attribute != MAX_DYNAMIC_SHARED) return OK;
+    if (attribute != MAX_DYNAMIC_SHARED) return attribute > LAST_ATTRIBUTE ? INVALID_VALUE : OK;
     if (value > card_at(current_device)->shared_optin) return INVALID_VALUE;
     function->most_dynamic_shared = value;
     return OK;
