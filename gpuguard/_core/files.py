@@ -11,7 +11,7 @@ def write_whole(path: str | os.PathLike[str], content: bytes, mode: int | None =
     with contextlib.suppress(FileNotFoundError):  # it raises for a loop of links, which a rename would replace
         old = stat.S_IMODE(os.stat(path).st_mode)
         mode = old if mode is None else mode
-    draft = os.path.join(folder, f".{name}.{os.getpid()}.tmp")
+    draft = os.path.join(folder, f"{name}.{os.getpid()}.tmp")  # Wine hides a dot file, even once renamed
     try:
         with open(draft, "wb") as file:
             if mode is not None:

@@ -127,13 +127,11 @@ def test_an_unwritable_report_is_said_once_and_the_job_goes_on(machine):
 
 def test_a_kill_in_the_middle_of_a_write_leaves_the_last_report_whole(machine):
     script = """
-import pathlib
 fail()
-def die_halfway(path, text, **_):
-    with open(path, "w") as file:
-        file.write(text[:50])
+def die_halfway(descriptor):
+    os.ftruncate(descriptor, 50)
     os._exit(9)
-pathlib.Path.write_text = die_halfway
+os.fsync = die_halfway
 fail("ptxas-missing")
 """
     outcome = machine().python("-c", PRELUDE + script, check=False)

@@ -42,6 +42,8 @@ class Transcript(dict):
         self.functions = iter(range(0x7_0000_0000, 0x8_0000_0000, 16))
 
     def note(self, name, function, *args):
+        if sys.platform == "win32":  # up to 3.6 triton-windows takes a stale error for a failure
+            ctypes.windll.kernel32.SetLastError(0)
         try:
             result = repr(function(*args))
         except Exception as error:
@@ -246,9 +248,7 @@ def utilities(transcript):
     transcript.note("load a bad image", utils.load_binary, "add", b"?", 0, 0)
     cluster = (2,) if RELEASE >= (3, 6) else (2, 3, 4)
     calls = [("get_device_properties", 0), ("get_device_properties", 1), ("get_device_capability", 1)]
-    if sys.platform != "win32" or RELEASE >= (3, 7):  # earlier ones take a stale GetLastError for a failure
-        calls += [("cuOccupancyMaxActiveClusters", STREAM, 512, *cluster)]
-    calls += [("unload_module", STREAM)]
+    calls += [("cuOccupancyMaxActiveClusters", STREAM, 512, *cluster), ("unload_module", STREAM)]
     calls += [("set_printf_fifo_size", size) for size in (-1, 1 << 20, 1 << 22)]
     calls += [("set_current_device", 1), ("get_current_device",), ("get_default_stream", 0)]
     calls += [("is_stream_capturing", 0), ("is_stream_capturing", STREAM)]

@@ -115,14 +115,14 @@ API cuLaunchKernel(u64 function, unsigned x, unsigned y, unsigned z, unsigned wi
 }
 
 static int encode(unsigned char *map, int type, int rank, u64 address, u64 *shape, u64 *strides, unsigned *steps) {
-    NOTE(" type %d", type);
+    NOTE((u64)map % 64 ? " misaligned type %d" : " type %d", type);
     HEX(address);
     LIST(shape, rank);
     LIST(strides, rank - 1);
     LIST(steps, rank);
     NOTE("\n");
     for (int byte = 0; byte < 128; byte++) map[byte] = (byte + shape[0]) | 0x20;
-    return (u64)map % 64 || address % 16 ? INVALID_VALUE : 0;
+    return address % 16 ? INVALID_VALUE : 0;
 }
 
 API cuTensorMapEncodeTiled(unsigned char *map, int type, int rank, u64 address, u64 *shape, u64 *strides, unsigned *box,

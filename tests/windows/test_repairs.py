@@ -7,7 +7,7 @@ import tempfile
 import pytest
 
 from gpuguard._machine.host import find_vcvars
-from tests.support import overlays
+from tests.support.overlays import overlay
 from tests.support.scenarios import scenario_tests
 
 
@@ -16,8 +16,8 @@ def machine(machine):
     """pytest's own folders are too deep to hold a cache that must stay under 260 characters."""
     folder = tempfile.mkdtemp(prefix="")
 
-    def on_windows(triton=None, **description):
-        shadows = [overlays.overlay(f"triton-windows=={triton}")] if triton else []
+    def on_windows(triton=None, overlays=(), **description):
+        shadows = [overlay(f"triton-windows=={triton}"), *overlays] if triton else overlays
         return machine(overlays=shadows, env={"SHORT_FOLDER": folder, "CUDA_VISIBLE_DEVICES": "-1"}, **description)
 
     yield on_windows
