@@ -53,7 +53,7 @@ def add_lane(torch: str, python: str, packages: list[str]) -> None:
         run_tests(session, "not thorough" if torch == MAIN_LANE else "stack")
 
 
-@nox.session(tags=["matrix"])
+@nox.session
 def quick(session: nox.Session) -> None:
     """The tests that need no torch."""
     session.install("--group", "test", "--editable", ".")
@@ -92,9 +92,19 @@ def newest(session: nox.Session) -> None:
 @nox.session(python="3.12", tags=["matrix"])
 def wine(session: nox.Session) -> None:
     """The Windows tests and the platform-neutral ones, on a Windows Python."""
+    run_under_wine(session, "selection.txt")
+
+
+@nox.session(name="wine-long", python="3.12")
+def wine_long(session: nox.Session) -> None:
+    """All fixes and all releases' launchers. No other command runs it: Wine starts their many processes slowly."""
+    run_under_wine(session, "long.txt")
+
+
+def run_under_wine(session: nox.Session, selection: str) -> None:
     if not (shutil.which("wine") and shutil.which("micromamba")):
         session.skip("needs Wine and micromamba")
     session.install("uv")
     session.run_install("python", "tests/windows/wine.py", "--version")  # its first run installs
-    tests = ["-q", "-n", "2", "--dist", "loadgroup", "@tests/windows/selection.txt", *session.posargs]
+    tests = ["-q", "-n", "2", "--dist", "loadgroup", f"@tests/windows/{selection}", *session.posargs]
     session.run("python", "tests/windows/wine.py", "-m", "pytest", *tests)

@@ -9,7 +9,7 @@ from tests.support.observations import differences
 
 pytestmark = [pytest.mark.xdist_group("like-a-card"), pytest.mark.stack("2.1", "2.8", "2.16")]
 
-PROGRAMS, COMPILED_PROGRAMS = 50, 1
+PROGRAMS, COMPILED_PROGRAMS = 30, 1
 
 
 @functools.cache

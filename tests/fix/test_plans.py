@@ -220,8 +220,8 @@ def test_a_uv_project_for_older_pythons_too_can_still_be_locked(sandbox):
 
 def test_a_wheel_whose_library_the_new_torch_overwrites_goes_or_its_user_is_named(tmp_path):
     def package(name, library="", requires=""):
-        folder = write(tmp_path, {f"{name}/RECORD": f"{library},,", f"{name}/METADATA": f"Requires-Dist: {requires}"})
-        return Package(name, "1", folder / name / "RECORD", "pip")
+        files = {"RECORD": f"{library},,", "METADATA": f"Requires-Dist: {requires}"}
+        return Package(name, "1", write(tmp_path / f"{name}-1.dist-info", files) / "RECORD", "pip")
 
     cudnn, cublas = package("nvidia-cudnn-cu11", "libcudnn.so.9"), package("nvidia-cublas-cu11", "libcublas.so.11")
     build = next(each for each in published("linux") if str(each) == "2.8.0+cu128")

@@ -163,8 +163,8 @@ def test_a_driver_whose_compiler_is_turned_off_is_no_route(monkeypatch):
     ("body", "code"),
     [
         ("exec sleep 60", "ptxas-missing"),
-        ('[ "$1" = probe.ptx ] && exec sleep 60; exec {real} "$@"', "ptxas-failed"),
-        ('[ "$1" = probe.ptx ] && kill -SEGV $$; exec {real} "$@"', "ptxas-failed"),
+        ('[ "$1" = trial.ptx ] && exec sleep 60; exec {real} "$@"', "ptxas-failed"),
+        ('[ "$1" = trial.ptx ] && kill -SEGV $$; exec {real} "$@"', "ptxas-failed"),
     ],
     ids=["hangs at once", "hangs on input", "crashes on input"],
 )

@@ -120,7 +120,7 @@ def test_where_a_step_of_ours_fails_triton_does_what_it_would_have_done(machine)
     repaired = ["sum_row", ["guard-error", "toolkit-newer-than-triton"]]
     assert outcome.value == {
         "check_for_abort": ["multiply", ["guard-error"]],
-        **dict.fromkeys(["ask", "chosen_ptxas", "_find_fault"], compiled),
+        **dict.fromkeys(["ask", "chosen_ptxas", "find_mismatch"], compiled),
         **dict.fromkeys(["list_routes", "_retarget", "is_avoided_by"], refused),
         **dict.fromkeys(["with_exact_fix", "remember_repair"], repaired),
     }

@@ -118,7 +118,7 @@ def with_each_own_step_failing(arch):
         except RuntimeError as error:
             return str(error).split(",")[0]
 
-    healthy = [(triton_questions, "ask"), (triton_questions, "chosen_ptxas"), (toolchain, "_find_fault")]
+    healthy = [(triton_questions, "ask"), (triton_questions, "chosen_ptxas"), (toolchain, "find_mismatch")]
     broken = [(toolchain_repair, name) for name in ("list_routes", "_retarget", "with_exact_fix", "remember_repair")]
     steps = [(trial, "check_for_abort", 75), *((owner, name, arch) for owner, name in healthy + broken)]
     results = {}

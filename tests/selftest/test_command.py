@@ -35,8 +35,8 @@ ON_THE_SIMULATOR = {
     "graphs/sdpa-fallback": ("passed", RIGHT, ["fell-back forced-fallback"]),
     "async/device-assert": ("skipped", "reports errors at once", []),
     "speed/triton-overhead": ("measured", "launch / guard off", []),
-    "speed/executor-against-triton": ("measured", "matmul 256 / compiled", []),
-    "speed/executor-against-torch": ("measured", "matmul 256 / torch", []),
+    "speed/executor-against-triton": ("measured", " / compiled", []),
+    "speed/executor-against-torch": ("measured", " / torch", []),
     "speed/attention-fallback": ("measured", "tokens / fused", ["fell-back forced-fallback"]),
 }
 NEEDS_A_CARD = ["ptxas-missing", "ptxas-fails", "shared-memory", "streams", "graphs", "async"]
