@@ -79,6 +79,7 @@ class Fix(str):
     steps: tuple[Step, ...]
     is_exact: bool  # the steps were worked out for this environment, and are not the catalogue's general advice
     command: str  # the one that carries them out
+    without_switch: str = ""  # the same, less the application's switch that gives up the failing feature
 
     def __new__(cls, text: str, steps: Steps = (), is_exact: bool = True, command: str = "gpuguard fix") -> Fix:
         fix = super().__new__(cls, text)

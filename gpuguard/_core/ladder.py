@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from . import journal, policy
@@ -105,8 +105,10 @@ class Fault:
         self._record("warned", what)
 
     def _record(self, action: journal.Action, detail: str) -> journal.Event:
-        scope = policy.current_scope()
-        return journal.record(self.diagnosis, self.site, action, self.where, detail, scope.name if scope else None)
+        scope, diagnosis = policy.current_scope(), self.diagnosis
+        if action == "repaired" and (fix := getattr(diagnosis.fix, "without_switch", "")):  # the feature works
+            diagnosis = replace(diagnosis, fix=fix)
+        return journal.record(diagnosis, self.site, action, self.where, detail, scope.name if scope else None)
 
 
 @functools.lru_cache(maxsize=1024)  # it is asked for on every call

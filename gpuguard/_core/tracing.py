@@ -41,7 +41,9 @@ def traced_function() -> str:
         return "a graph"
     code = translator.f_code
     if translator.f_globals.get("__name__", "").startswith("torch."):  # the frame that Dynamo puts round a module
-        return type(translator.f_locals.get("fn")).__name__
+        wrapped = translator.f_locals.get("fn", translator.f_locals.get("self"))
+        if wrapped is not None:
+            return str(getattr(wrapped, "__name__", type(wrapped).__name__))
     return f"{code.co_name} ({code.co_filename}:{code.co_firstlineno})"
 
 

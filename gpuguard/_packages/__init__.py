@@ -28,10 +28,8 @@ _FOLDERS = (
     *(comfyui, vllm, sglang, diffusers, transformers, peft, lightning, deepspeed, flashinfer, ctranslate2),
     *(torchvision, torchaudio, torchcodec, torchao, bitsandbytes, xformers, flash_attn, sageattention),
 )
-PROFILES: tuple[Profile, ...] = (*(folder.PROFILE for folder in _FOLDERS), *others.PROFILES)
-COMPANIONS = tuple(
-    each.name for each in PROFILES if "builds" in each.parts
-)  # the planner keeps these in line with torch
+PROFILES: tuple[Profile, ...] = (*others.APPLICATIONS, *(folder.PROFILE for folder in _FOLDERS), *others.PROFILES)
+COMPANIONS = tuple(each.name for each in PROFILES if "builds" in each.parts)  # the planner keeps these beside torch
 
 _BY_NAME = {name: each for each in PROFILES for name in (each.name, *each.modules[:1])}
 

@@ -8,6 +8,14 @@ def _from_source(name: str, *more_words: str) -> Profile:
     return Profile(name, words="|".join(compiled), compiled=compiled, has_source_in_index=True)
 
 
+APPLICATIONS = (
+    Profile(
+        "kohya-ss", title="kohya's scripts", shown_by=("{sd-scripts|sd_scripts|kohya_ss}/", "library/train_util.py")
+    ),
+    Profile(
+        "stable-diffusion-webui", title="Stable Diffusion web UI", shown_by=("modules/sd_hijack_optimizations.py",)
+    ),
+)
 PROFILES = (
     Profile("accelerate", ("accelerate",), answers="accelerate.utils.imports", may_be_hidden=False),
     Profile("datasets", ("datasets",), is_awaited=True),

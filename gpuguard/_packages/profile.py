@@ -23,6 +23,7 @@ class Profile(NamedTuple):
     clues: tuple[str, ...] = ()  # phrases in which it states versions
     title: str = ""  # of an application, with the phrases that show it in a traceback
     shown_by: tuple[str, ...] = ()
+    compiles_in: str = ""  # the folder of its own compile step, which is all that its switch turns off
     is_attention: bool = False
     misfit_code: str = ""  # for a release that does not fit torch, where no compiled part is to blame
     missing_code: str = ""  # where it, or a system library that it needs, is absent

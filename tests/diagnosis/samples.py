@@ -49,6 +49,18 @@ TOO_NEW = "requires device with capability <= (9, 0) but your GPU has capability
 
 # The code that must come first, and logs that show it.
 FAILURES = {
+    "extension-built-without-cuda": [
+        trace(LINUX, "mmcv/utils/ext_loader.py:load_ext", "ModuleNotFoundError: No module named 'mmcv._ext'"),
+        trace(LINUX, "groundingdino/models/ms_deform_attn.py:forward", "NameError: name '_C' is not defined"),
+        "ImportError: cannot import name '_C' from 'sam2' (/srv/sam2/sam2/__init__.py)",
+        "RuntimeError: nms_impl: implementation for device cuda:0 not found.",
+        "RuntimeError: Detectron2 is not compiled with GPU support!",
+        "ModuleNotFoundError: No module named 'fused_layer_norm_cuda'",
+    ],
+    "async-allocator-unsupported": [
+        "Device: cuda:0 GeForce 940MX : cudaMallocAsync\nRuntimeError: CUDA error: operation not supported"
+    ],
+    "nvml-query-unsupported": [trace(LINUX, "pynvml.py:_check", "pynvml.NVMLError_NotSupported: Not Supported")],
     "ptx-version-too-new": [
         "ptxas k.ptx, line 5; fatal   : Unsupported .version 8.8; current version is '8.7'\n" + PTXAS_FAILED,
     ],

@@ -1,6 +1,7 @@
 """Every code, and the diagnosis that it gives. A family's module has a TITLE, its CAUSES and their PATTERNS."""
 
 import importlib
+import sys
 import traceback
 from pathlib import Path
 
@@ -33,6 +34,7 @@ _FAMILY_NAMES = (
     "torch_build",
     "cuda_libraries",
     "extensions",
+    "unbuilt",
     "cuda_runtime",
     "driver",
     "ptx_jit",
@@ -95,4 +97,4 @@ def _fix_here(cause: Cause, evidence: Evidence, fix: str | None) -> str:
         shell = this_shell()
         steps = without_redundant(general_fix(cause, shell, evidence).steps)
         fix = shell.fix(*(steps or [Manual(_NOTHING_LEFT)]), is_exact=False)
-    return with_switch(fix, cause, evidence)
+    return with_switch(fix, cause, evidence, getattr(sys, "argv", ()))

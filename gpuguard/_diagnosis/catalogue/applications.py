@@ -1,5 +1,8 @@
 """An application's own switch for the feature that failed. Most users cannot edit the code that they run."""
 
+import re
+from collections.abc import Sequence
+
 from gpuguard._core.fixes import Fix, Manual, PackageChange, alternatives, one_of, steps_of
 from gpuguard._diagnosis.phrases import search
 from gpuguard._packages import PROFILES
@@ -37,6 +40,12 @@ _SWITCHES = {
         "flashinfer-python": "pass `--attention-backend triton --sampling-backend pytorch`",
         "bfloat16": "pass `--dtype half`",
     },
+    "kohya's scripts": {
+        "xformers": "pass `--sdpa` in the place of `--xformers`",
+        COMPILE: "leave out `--torch_compile`",
+        "bfloat16": "pass `--mixed_precision fp16`",
+    },
+    "Stable Diffusion web UI": {"xformers": "start with `--opt-sdp-attention` in the place of `--xformers`"},
     "diffusers": {
         "xformers": "leave out `enable_xformers_memory_efficient_attention()`",
         "flash-attn": _NATIVE,
@@ -62,22 +71,35 @@ def callers_in(frames: str) -> dict[str, str]:
         "package": packages[-1] if packages else None,
         "under": COMPILE if search((*INDUCTOR_FRAMES, *INDUCTOR_WRAPPERS, "torchinductor_"), frames) else None,
     }
+    own_step = next((each.compiles_in for each in PROFILES if each.title == found["application"]), "")
+    if own_step and search((own_step.partition("/")[0] + "/",), frames) and not search((own_step,), frames):
+        found["under"] = found["under"] and f"a function's own {COMPILE}"  # which the application's switch leaves on
     return {name: value for name, value in found.items() if value}
 
 
-def with_switch(fix: str, cause: Cause, evidence: Evidence) -> str:
-    """The switch comes first, unless the fix is an install that keeps the feature."""
+def with_switch(fix: str, cause: Cause, evidence: Evidence, arguments: Sequence[str] = ()) -> str:
+    """The switch comes first, unless the fix is an install that keeps the feature. `arguments` are the job's."""
     application = evidence.get("application", "")
     switches = _SWITCHES.get(application, {})
     callers = (evidence.get("under", ""), evidence.get("package", "")) if cause.avoidable else ()
     features = (evidence.get("feature", cause.feature),) if cause.feature else callers
     switch = next((switches[feature] for feature in features if feature in switches), None)
-    if switch is None or switch in fix:
+    if switch is None or switch in fix or _is_set(switch, arguments):
         return fix
     steps, is_exact = steps_of(fix), isinstance(fix, Fix) and fix.is_exact
     command = fix.command if isinstance(fix, Fix) else ""
     if any(isinstance(step, PackageChange) for step in alternatives(steps)[0]):
         line = f"Or, in {application}, {switch}."
-        return Fix(f"{fix}\n{line}", [one_of(steps, [Manual(line)])], is_exact, command)
-    line = f"In {application}, {switch}."
-    return Fix(f"{line}\n{fix}", [one_of([Manual(line)], steps)], is_exact, command)
+        both = Fix(f"{fix}\n{line}", [one_of(steps, [Manual(line)])], is_exact, command)
+    else:
+        line = f"In {application}, {switch}."
+        both = Fix(f"{line}\n{fix}", [one_of([Manual(line)], steps)], is_exact, command)
+    both.without_switch = fix
+    return both
+
+
+def _is_set(switch: str, arguments: Sequence[str]) -> bool:
+    """For a switch that is nothing but flags to add."""
+    flags = re.fullmatch(r"(?:pass|start with) `(--[^`]+)`", switch)
+    given = {word for each in arguments for word in each.replace("_", "-").split("=")}
+    return bool(flags and given.issuperset(flags[1].replace("_", "-").split()))

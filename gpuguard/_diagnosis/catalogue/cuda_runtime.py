@@ -1,4 +1,4 @@
-"""Features of CUDA that fail on a card which otherwise works: CUDA graphs under another allocator, and NCCL."""
+"""Features of CUDA that fail on a card which otherwise works: allocators, CUDA graphs, NCCL, and NVML's queries."""
 
 from gpuguard._compat.toolkits import Release
 from gpuguard._core.fixes import Note, SetVariable
@@ -7,7 +7,7 @@ from gpuguard._diagnosis.commands import Advice, Shell
 from .advice import cuda_of_torch, torch_for_gpu
 from .entries import Cause, ErrorPattern, Evidence
 
-TITLE = "CUDA graphs and NCCL"
+TITLE = "Allocators, NCCL and NVML"
 
 _FIRST_NCCL_FOR_RTX_50 = Release(2, 26)
 
@@ -43,6 +43,27 @@ CAUSES = (
         avoidable=True,
     ),
     Cause(
+        "async-allocator-unsupported",
+        "The card or its driver has no memory pools, which the cudaMallocAsync allocator needs.",
+        "Older mobile cards, cards in Windows' TCC mode and some virtual GPUs lack them. ComfyUI chooses that "
+        "allocator unless it is told not to.",
+        "`torch.cuda.get_allocator_backend()` is cudaMallocAsync, and the first allocation fails",
+        fix=(
+            Note("Unless the application chooses the allocator itself, use torch's own:"),
+            SetVariable("PYTORCH_CUDA_ALLOC_CONF", "backend:native"),
+        ),
+        feature="cudaMallocAsync",
+        avoidable=True,
+    ),
+    Cause(
+        "nvml-query-unsupported",
+        "The card refuses a question that the program puts to NVML, although CUDA may work.",
+        "Virtual GPUs, MIG slices, WSL and cards that share the host's memory do not report everything, such as their "
+        "memory, power or fan speed. Programs mostly ask only in order to log the answer.",
+        "nvidia-smi works, and shows N/A for that figure",
+        fix=("Turn off the program's monitoring of the GPU, or catch `pynvml.NVMLError` round the call that fails.",),
+    ),
+    Cause(
         "nccl-failed-on-gpu",
         "NCCL fails on these cards or between them, although one card alone works.",
         "NCCL before 2.26 asks an RTX 50 for more shared memory than it has. Peer-to-peer transfers also fail between "
@@ -59,6 +80,20 @@ _ONE_RANKS_OWN = ("{out of memory|Failed to CUDA calloc|device-side assert|Dupli
 _DEEPER = "torch-lacks-gpu-arch driver-too-old driver-library-mismatch driver-unavailable device-not-visible"
 
 PATTERNS = (
+    ErrorPattern(
+        "async-allocator-unsupported",
+        "CUDA error: operation not supported",
+        "cudaErrorNotSupported",
+        near=("{ComfyUI|cudaMallocAsync|cuda_malloc|cuda-malloc|Exception during processing}",),
+        unless=("{cudaIpc|_share_cuda_|launch_template.h|expandable_segments|zluda}",),
+        needs_facts=True,
+    ),
+    ErrorPattern(
+        "nvml-query-unsupported",
+        "NVML{Error_NotSupported|_ERROR_NOT_SUPPORTED|Error: Not Supported}",
+        "nvmlDeviceGet{NAME}{|()} failed: Not Supported",
+        needs_facts=True,
+    ),
     ErrorPattern(
         "cudagraphs-allocator-conflict",
         "does not yet support {checkPoolLiveAllocations|getCheckpointState|setCheckpointPoolState}",

@@ -9,7 +9,7 @@ from gpuguard._packages import COMPANIONS
 
 from .advice import arch_of, install_for_torch, own_fix, package_of, rebuild, replace_misfit
 from .entries import Cause, ErrorPattern, Evidence
-from .places import ATTENTION_LIBRARIES, COMPANION, COMPILED, EXTENSIONS, TORCH_IMPORT
+from .places import ATTENTION_LIBRARIES, COMPANION, COMPILED, EXTENSIONS, NO_FRAME, TORCH_IMPORT
 
 TITLE = "Compiled extensions"
 
@@ -90,12 +90,12 @@ _NO_KERNEL_IMAGE = (
 _WHOSE_KERNEL = "torch-lacks-gpu-arch extension-lacks-gpu-arch"
 _MISSING_RUNTIME = "lib{cudart|nvrtc}.so.{cuda}: cannot open shared object file"
 _OLD_LINUX = "version `{GLIBC|GLIBCXX|CXXABI}_{wanted}' not found"
-_NOT_LOADED = ("DLL load failed while importing {module}", "[WinError {126|127}]", "undefined symbol: ")
+_NOT_LOADED = ("DLL load failed while importing {module}", "[WinError {126|127|182|193|1114}]", "undefined symbol: ")
 
 _BUILDS = (
     ErrorPattern(
         "extension-abi-mismatch",
-        "undefined symbol: _Z{N|NK|NR|TIN|TVN}{2at|3c10|5torch|6caffe2}",
+        "undefined symbol{:|} _Z{N|NK|NR|TIN|TVN}{2at|3c10|5torch|6caffe2}",
         "undefined symbol: {aoti_torch_|torch_library_impl|torch_list_|torch_dtype_}",
         "undefined symbol: {torch_from_blob|torch_call_dispatcher|THPVariable|_Z16THPVariable}",
         "Symbol not found: __Z{N|NK}{2at|3c10|5torch}",
@@ -105,16 +105,13 @@ _BUILDS = (
         f"'_OpNamespace' '{{{COMPILED}|fbgemm}}{{PATH}}' object has no",
         "name '{selective_scan_cuda|causal_conv1d_cuda}' is not defined",
         f"partially initialized module '{{{COMPANION}}}' ... has no attribute '{{extension|lib}}'",
-        "Failed to load custom C++ ops",
         "_cuda.cpython{PATH}.so: undefined symbol",
         "were compiled with different CUDA {|major }versions",
         f"Tried to instantiate class '{{_core_C|_C|{COMPANION}|torchtext|quantized}}.{{NAME}}', but it does not exist",
         "lib{torch_cuda_cu|torch_cuda_cpp|torch_cuda|c10_cuda|c10|torch_hip|c10_hip}.so: cannot open shared object",
         f"DLL load failed while importing {{|_}}{{{COMPILED}|nvdiffrast|custom_rasterizer|fused_}}",
-        "No module named 'mmcv._ext'{END}",
         unless=("No operator found for",),
     ),
-    ErrorPattern("extension-abi-mismatch", "name '_C' is not defined", raised_in=EXTENSIONS),
     # A package that was made for a newer torch can fail in its Python, before any binary loads.
     ErrorPattern(
         "extension-abi-mismatch",
@@ -146,12 +143,21 @@ _BUILDS = (
         "extension-abi-mismatch",
         f"{_OLD_LINUX} (required by {{PATH}}{{{COMPILED}|_cuda.cpython}}",
     ),
+    ErrorPattern("extension-abi-mismatch", "{The procedure entry point|Entry Point Not Found} ... {c10|at|torch}@@"),
     ErrorPattern(
         "extension-abi-mismatch",
-        "The procedure entry point {PATH}{c10|at|torch}@@",
-        "Not compiled with {GPU|CUDA} support",
-        "implementation for device cuda:{N} not found",
-        near=(*EXTENSIONS, "entry point", "_impl: implementation"),
+        f"Could not {{find module|load this library:}} ... site-packages/{{{COMPILED}}}{{PATH}}.{{pyd|dll|so}}",
+        "Could not {find module|load this library:} ... {_cuda|_cpu|/_C}.{pyd|so}",
+        "DLL load failed while importing {NAME}_{cuda|ext|kernels}:",
+        "DLL load failed while importing _ext:",
+    ),
+    # An excerpt of one line. The number stays when Windows translates the words.
+    ErrorPattern(
+        "extension-abi-mismatch torch-dll-load-failed",
+        "OSError: [WinError 127]",
+        raised_in=(NO_FRAME,),
+        unless=("Error loading",),
+        needs_facts=True,
     ),
     ErrorPattern("extension-abi-mismatch torch-dll-load-failed", "DLL load failed while importing _C{END}"),
 )
@@ -166,6 +172,7 @@ _ARCHITECTURES = (
         "error in {name}: {no kernel image is available|invalid device function}",
         "Error {no kernel image is available for execution on the device|named symbol not found} at line",
         "Error invalid device function at line",
+        "GPU{| }assert: {no kernel image is available|invalid device function}",
         "CUDA kernel failed : {no kernel image is available|invalid device function}",
         explained_by="torch-lacks-gpu-arch",
     ),
@@ -190,8 +197,8 @@ _ARCHITECTURES = (
         "extension-lacks-gpu-arch torch-lacks-gpu-arch attention-kernel-wrong-arch",
         *_NO_KERNEL_IMAGE,
         explained_by=_WHOSE_KERNEL,
-        near=("{/csrc/|ggml|cupy|onnxruntime|_cuda.fwd|_cuda.forward}",),
-        unless=("torch/csrc",),
+        near=("{/csrc/|ggml|cupy|onnxruntime|_cuda.fwd|_cuda.forward}", ".{cu|cuh}{ |:|(}{N}"),
+        unless=("torch/csrc", "{aten/src|/ATen/|/THC|c10/cuda}"),
     ),
     ErrorPattern(
         "triton-too-old-for-gpu extension-lacks-gpu-arch torch-lacks-gpu-arch",

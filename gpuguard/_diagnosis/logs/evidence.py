@@ -1,5 +1,6 @@
 """The facts that a log gives about a failure: versions, the card, the path and the library at fault."""
 
+import itertools
 import re
 from typing import Literal
 
@@ -26,6 +27,8 @@ CLUES = (
     "incompatible torch version {torch}",
     "NCCL version {nccl}",
 )
+# An application states these as it starts, far from any failure.
+_BANNERS = ("{torch|PyTorch} version{:|:**} {torch}", "{torch|PyTorch}: {torch}")
 _MESSAGE = 600
 _WINDOWS = re.compile(r"winerror|dll load failed|\.(?:exe|dll|pyd)\b|\b[a-z]:(?:\\|users)|lnk\d{4}|site-packages\\")
 _LINUX = re.compile(r"/lib(?:64)?/python|\.so\b|/usr/|/home/|/tmp/")
@@ -53,6 +56,10 @@ def gather(window: LogWindow, match: re.Match[str], codes: tuple[str, ...]) -> d
     for cause in reversed(causes):
         evidence |= cause.clues(window.folded[place : place + _MESSAGE]) if cause.clues else {}
     return {name: value for name, value in evidence.items() if value}
+
+
+def stated_torch(window: LogWindow) -> set[str]:
+    return {found["torch"] for found in itertools.islice(window.haystack.find(_BANNERS), 20)}
 
 
 def _callers(window: LogWindow, match: re.Match[str], library: str) -> dict[str, str]:

@@ -13,7 +13,7 @@ from gpuguard._diagnosis.phrases import search
 
 from . import notices
 from .cleaning import flatten
-from .evidence import System, gather, system_at
+from .evidence import System, gather, stated_torch, system_at
 from .window import REACH, LogWindow
 
 BLOCK = 1 << 18
@@ -60,7 +60,9 @@ def scan(pieces: Iterable[str], admit: Admit | None = None) -> ScanResult:
     """Read a text that comes in pieces of any size."""
     first: dict[tuple[ErrorPattern, tuple[str, ...], Weight], Match] = {}
     shows_user_error, error, is_error_ours = False, None, False
+    torches: set[str] = set()
     for offset, window, start, end in _windows(pieces):
+        torches |= stated_torch(window) if len(torches) < 2 else set()
         shows_user_error = shows_user_error or any(window.haystack.find(user_errors.FATAL))
         if later := notices.last_error(window, offset, start, end):
             error, is_error_ours = later, False
@@ -80,7 +82,9 @@ def scan(pieces: Iterable[str], admit: Admit | None = None) -> ScanResult:
                 first[pattern, codes, weight] = Match(
                     codes, pattern, place, weight, pattern.needs_facts, evidence, system
                 )
-    return ScanResult(_to_blame(list(first.values()), None if is_error_ours else error), shows_user_error)
+    stated = {"torch": torches.pop()} if len(torches) == 1 else {}  # several leave open which one failed
+    matches = [replace(match, evidence=stated | match.evidence) for match in first.values()]
+    return ScanResult(_to_blame(matches, None if is_error_ours else error), shows_user_error)
 
 
 def _weigh(pattern: ErrorPattern, window: LogWindow, found: re.Match[str]) -> Weight:

@@ -15,6 +15,7 @@ PROFILE = Profile(
     words=r"vllm_flash_\w+|vllm[\\/._]{0,2}(?:_c|_moe_c)\b",
     compiled=("vllm",),
     title="vLLM",
+    compiles_in="vllm/compilation",
     shown_by=(
         "vllm/{v1|engine|worker|model_executor|attention|entrypoints|config|platforms}",
         "(EngineCore",

@@ -3,7 +3,7 @@
 import functools
 
 from gpuguard._diagnosis.catalogue.advice import reinstall_with_torch
-from gpuguard._diagnosis.catalogue.entries import ErrorPattern, Weight
+from gpuguard._diagnosis.catalogue.entries import ErrorPattern
 
 FIXES = {"extension-abi-mismatch": functools.partial(reinstall_with_torch, "vllm")}
 PATTERNS = (
@@ -14,12 +14,9 @@ PATTERNS = (
         "No module named 'vllm._C'{END}",
     ),
     ErrorPattern("extension-lacks-gpu-arch", "No compiled {cutlass_scaled_mm|nvfp4} ... {capability|kernel}"),
-    # It says so at each start on an older card, and goes on with another backend.
     ErrorPattern(
         "attention-kernel-wrong-arch",
-        "Cannot use FA version {N} is not supported due to",
-        "Cannot use FlashAttention{|-2} backend for Volta and Turing GPUs",
         "{FlashAttention|FA2|FA3} is only supported on {devices with compute capability|Hopper|Ampere}",
-        weight=Weight.NOTICE,
+        unless=("Cannot use FA version",),  # it says so at each start on an older card, and takes another backend
     ),
 )
