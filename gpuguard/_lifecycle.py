@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from gpuguard._core import imports, policy, report_file
+from gpuguard._core import imports, job, policy, report_file
 from gpuguard._core.integration import Integration, PatchPoint
 from gpuguard._core.policy import settings
 from gpuguard._core.process import rank
@@ -25,6 +25,8 @@ _TRACEBACKS = Integration(
     "gpuguard._integrations",
     (
         PatchPoint("sys", "tracebacks:patch_hooks"),
+        PatchPoint("traceback", "shown_errors:patch_traceback"),
+        PatchPoint("logging", "shown_errors:patch_logging"),
         PatchPoint("IPython.core.interactiveshell", "tracebacks:patch_ipython"),
     ),
 )
@@ -93,6 +95,7 @@ def start() -> None:
 
 def begin_job() -> None:
     """A command keeps no report and patches nothing, unless it is to run a script in its own process."""
+    job.join()
     setting = report_setting()
     report_file.keep_at(setting, is_taken=inheritance.is_report_taken(setting) and rank() is None)
     _patch_when_needed()

@@ -2,15 +2,17 @@
 
 import argparse
 import contextlib
+import functools
 import importlib.util
 import os
 import sys
 from pathlib import Path
 
 from gpuguard import _lifecycle
+from gpuguard._core import job
 from gpuguard._core.render import printable
 from gpuguard._side_stack.process import PACKAGE, STORE
-from gpuguard._startup import inheritance, targets
+from gpuguard._startup import inheritance, summary, targets
 from gpuguard._startup.handover import hand_over
 from gpuguard._startup.process_kind import HOOK
 
@@ -94,8 +96,12 @@ def _run_in_python(target: str, arguments: list[str], *, is_module: bool) -> int
 
 
 def _start(command: list[str], variables: dict[str, str]) -> int:
+    env = {**os.environ, **inheritance.variables_for_children(), **variables}
+    folder = ""
+    with contextlib.suppress(OSError):  # no folder can be written
+        folder = env[job.VARIABLE] = job.folder_of(job.new_name())
     try:
-        return hand_over(command, {**os.environ, **inheritance.variables_for_children(), **variables})
+        return hand_over(command, env, functools.partial(summary.sum_up, folder))
     except OSError as error:
         reason = error.strerror
         if isinstance(error, FileNotFoundError) and os.path.exists(command[0]):

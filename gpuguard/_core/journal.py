@@ -1,15 +1,16 @@
 """The journal: each fault is said once, counted, and kept for the report."""
 
+import contextlib
 import logging
 import os
 import sys
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from . import report_file
+from . import job, report_file
 from .process import host_name, rank
 from .record import Diagnosis, as_json
-from .render import encodable, render
+from .render import encodable, printable, render
 from .state import ForkSafeLock, on_reset
 
 Action = Literal["repaired", "fell-back", "raised", "warned"]
@@ -42,7 +43,17 @@ _events: dict[_Key, dict[tuple[str, ...], Event]] = {}  # each by what tells it 
 _said: set[tuple[str, ...]] = set()
 
 
-def record(diagnosis: Diagnosis, site: str, action: Action, where: str, detail: str, scope: str | None) -> Event:
+def record(
+    diagnosis: Diagnosis,
+    site: str,
+    action: Action,
+    where: str,
+    detail: str,
+    scope: str | None,
+    *,
+    is_said: bool = False,
+) -> Event:
+    """`is_said`: the caller shows the diagnosis itself."""
     advice: tuple[str, ...] = (diagnosis.fix,)
     if diagnosis.code == "guard-error":  # all our bugs have the same fix
         advice = (diagnosis.evidence.get("error", ""), diagnosis.evidence.get("at", ""))
@@ -64,14 +75,43 @@ def record(diagnosis: Diagnosis, site: str, action: Action, where: str, detail: 
     # Outside the lock: a logging handler may take locks of its own, or call back into guarded code.
     if is_news:
         place = ", ".join(filter(None, (where, scope and f"in {scope}", rank() and f"on rank {rank()}")))
-        say(render(diagnosis, where=place, action=detail))
+        keep_for_summary(diagnosis, action, place, detail, is_shown=logger.isEnabledFor(logging.WARNING))
+        if not is_said:
+            say(_message(diagnosis, place, detail))
     report_file.write(report)
     return event
 
 
+def _message(diagnosis: Diagnosis, place: str, detail: str) -> str:
+    """A fix is given once, for all the sites and processes of a job. A notebook's cell must be readable alone."""
+    has_own_evidence = not diagnosis.fix or diagnosis.code == "guard-error"
+    if has_own_evidence or _is_a_notebook() or job.is_first_to_say(f"{diagnosis.code} {diagnosis.fix}"):
+        return render(diagnosis, where=place, action=detail)
+    what = ": ".join(filter(None, (place, detail.partition("\n")[0].rstrip("."))))
+    return printable(f"[gpuguard] {diagnosis.code}: {diagnosis.summary} Also {what or 'here'}. The fix is the same.")
+
+
+def keep_for_summary(diagnosis: Diagnosis, action: Action, place: str, detail: str, *, is_shown: bool) -> None:
+    if diagnosis.fix:
+        line, message = f"{diagnosis.code}: {diagnosis.summary}", render(diagnosis, where=place, action=detail)
+        job.post(job.Finding(diagnosis.code, action, line, message, job.stream() if is_shown else ""))
+
+
 def say(message: str) -> None:
     """Log a message that any console can show. Unconfigured logging prints warnings to stderr."""
+    bars = getattr(getattr(sys.modules.get("tqdm.std"), "tqdm", None), "_instances", ())
+    if bars and logger.isEnabledFor(logging.WARNING):  # a progress bar leaves its line open
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            sys.stderr.write("\n")
     logger.warning("%s", encodable(message, sys.stderr))
+    if _is_a_notebook() and logger.isEnabledFor(logging.WARNING):
+        streams = [getattr(each, "stream", None) for each in (*logger.handlers, *logging.root.handlers)]
+        if streams and sys.stderr not in streams and sys.stdout not in streams:  # they lead to a file, or the server
+            print(message, file=sys.stderr)
+
+
+def _is_a_notebook() -> bool:
+    return type(sys.stderr).__module__.startswith("ipykernel.")
 
 
 def report() -> dict[str, Any]:
@@ -97,6 +137,7 @@ def clear() -> None:
     with _lock:
         _forget_events()
         _said.clear()
+    job.forget()
 
 
 def _forget_events() -> None:

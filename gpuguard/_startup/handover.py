@@ -6,7 +6,9 @@ import errno
 import os
 import signal
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+
+Ending = Callable[[int], None] | None  # gets the exit status, on Linux and Windows
 
 if sys.platform == "win32":
     import ctypes
@@ -30,12 +32,14 @@ if sys.platform == "win32":
             ("memory", ctypes.c_size_t * 4),
         )
 
-    def hand_over(command: Sequence[str], env: Mapping[str, str]) -> int:
+    def hand_over(command: Sequence[str], env: Mapping[str, str], when_ended: Ending = None) -> int:
         """Windows' exec returns to the shell at once, so wait for a child. The console sends it Ctrl-C itself."""
         for number in (signal.SIGINT, signal.SIGBREAK):
             signal.signal(number, lambda *_: None)
         with subprocess.Popen(command, env=env, close_fds=False) as child:
             _end_with_this_process(child._handle)  # type: ignore[attr-defined]
+        if when_ended:
+            when_ended(child.returncode)
         return ctypes.c_int32(child.returncode).value  # `sys.exit` takes a signed status, and 0xC0000005 is not one
 
     def _end_with_this_process(process: int) -> None:
@@ -49,7 +53,11 @@ if sys.platform == "win32":
 
 else:
 
-    def hand_over(command: Sequence[str], env: Mapping[str, str]) -> int:
+    def hand_over(command: Sequence[str], env: Mapping[str, str], when_ended: Ending = None) -> int:
+        if sys.platform == "linux" and when_ended:
+            from .supervision import continue_in_child
+
+            continue_in_child(when_ended)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and a program would inherit that
             signal.signal(number, signal.SIG_DFL)
         try:

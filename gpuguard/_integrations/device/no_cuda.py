@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import torch
 
-from gpuguard._core import ladder, policy
+from gpuguard._core import journal, ladder, policy
 from gpuguard._core.containment import contained
 from gpuguard._core.fixes import package_changes
 from gpuguard._core.ladder import Fault
@@ -36,6 +36,7 @@ def mention() -> None:
         if asker.partition(".")[0] == "torch" or _are_gpus_hidden():
             return
         _mentioned.append(diagnosis := _diagnose_failed_start())
+        journal.keep_for_summary(diagnosis, "warned", _WHERE, "", is_shown=False)
         way_on = "`gpuguard fix`" if package_changes(diagnosis.fix) else "`gpuguard doctor`"
         summary = f"{diagnosis.summary} This job sees no GPU. If that is not meant, run {way_on}."
         Fault(replace(diagnosis, severity="info", summary=summary, evidence={}, fix=""), "device", "").warn()

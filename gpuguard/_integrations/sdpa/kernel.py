@@ -100,7 +100,8 @@ def _on_borrowed_kernels(call: fallback.SdpaCall, patches: Patches) -> Tensor:
 def _has_a_backend(call: fallback.SdpaCall) -> bool:
     """A torch that does not know the card rejects every call, so there the backends' main limits decide."""
     plain = call.query.new_empty((1, 1, 8, 64), dtype=torch.float16)
-    if (is_taken := _choose(call) is not Backend.NONE) or _choose(fallback.SdpaCall(*[plain] * 3)) is not Backend.NONE:
+    is_taken = _choose(call) is not Backend.NONE
+    if is_taken or _choose(fallback.SdpaCall(plain, plain, plain)) is not Backend.NONE:
         return is_taken
     is_half, switches = call.query.dtype in (torch.float16, torch.bfloat16), torch.backends.cuda
     by_flash = switches.flash_sdp_enabled() and is_half and call.attn_mask is None

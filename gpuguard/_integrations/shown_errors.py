@@ -1,0 +1,122 @@
+"""An environment failure that an application catches and then formats or logs carries its diagnosis.
+
+Python's `traceback` serves logging, multiprocessing and its pools, and most applications' own pages.
+"""
+
+import functools
+import logging
+import re
+import sys
+import traceback
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from gpuguard._core import journal, ladder, policy
+from gpuguard._core.containment import contained
+from gpuguard._core.parameters import Parameter
+from gpuguard._core.patches import Patches
+from gpuguard._core.render import encodable, printable, render
+
+from .tracebacks import SITE, is_in_a_hook, unshown
+
+_GO_BETWEENS = ("traceback", "logging", __name__)
+# torch formats errors for its own records, and to raise them again in another form.
+_NOT_FOR_PEOPLE = re.compile(r"gpuguard\.|torch\.(?!multiprocessing|distributed\.elastic)")
+# Reading the catalogue takes a tenth of a second, which a job that logs its ordinary errors must not pay.
+_MAY_BE_OURS = re.compile(
+    r"cuda|gpu|cudnn|cublas|nccl|nvml|nvidia|nvcc|ptx|triton|inductor|kernel|compil|torch|attention|winerror|\.so\b",
+    re.I,
+)
+
+
+def patch_traceback(module: ModuleType, patches: Patches) -> None:
+    patches.wrap(module, "format_exception", _formatting)
+    patches.wrap(module, "print_exception", _printing)
+
+
+def patch_logging(module: ModuleType, patches: Patches) -> None:
+    patches.wrap(module.Logger, "callHandlers", _logging)
+
+
+def addition(error: object, shown: Callable[[], str]) -> str:
+    """What is to follow the text that shows this error. A diagnosis that is shown is an event."""
+    with contained(SITE, "explaining a caught error"):
+        if not (isinstance(error, Exception) and policy.mode() != "off" and _may_be_ours(error)):
+            return ""
+        notes, diagnoses = unshown(error, shown)
+        if diagnoses:
+            journal.record(diagnoses[0], SITE, "raised", "", "", None, is_said=True)
+        return "\n".join([*notes, *map(render, diagnoses)])
+    return ""
+
+
+def _may_be_ours(error: BaseException) -> bool:
+    def words(link: BaseException) -> str:
+        modules = [str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(link.__traceback__)]
+        return " ".join([*modules, *traceback.format_exception_only(link)])
+
+    links = filter(None, (error, error.__cause__, error.__context__))
+    return any(isinstance(link, ImportError | NameError) or _MAY_BE_OURS.search(words(link)) for link in links)
+
+
+def _is_for_people() -> bool:
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe()))
+    caller = next((module for module in modules if module not in _GO_BETWEENS), "")
+    return not (is_in_a_hook.get() or _NOT_FOR_PEOPLE.match(caller))
+
+
+def _error_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    """Either the error alone is given, or its type, itself and its traceback."""
+    return next((each for each in (*args[:2], kwargs.get("value")) if isinstance(each, BaseException)), None)
+
+
+def _formatting(format_exception: Callable[..., list[str]]) -> Callable[..., list[str]]:
+    @functools.wraps(format_exception)
+    def formatting(*args: Any, **kwargs: Any) -> list[str]:
+        lines = format_exception(*args, **kwargs)
+        text = _is_for_people() and addition(_error_in(args, kwargs), lambda: "".join(lines))
+        return [*lines, f"{text}\n"] if text else lines
+
+    return formatting
+
+
+def _printing(print_exception: Callable[..., None]) -> Callable[..., None]:
+    destination = Parameter(print_exception, "file", 4)
+
+    @functools.wraps(print_exception)
+    def printing(*args: Any, **kwargs: Any) -> None:
+        print_exception(*args, **kwargs)
+        error: Any = _error_in(args, kwargs)
+        if _is_for_people() and (text := addition(error, lambda: _as_python_shows(error))):
+            file = destination.value(args, kwargs) or sys.stderr
+            print(encodable(text, file), file=file)
+
+    return printing
+
+
+def _as_python_shows(error: BaseException) -> str:
+    return "".join(traceback.TracebackException.from_exception(error).format())
+
+
+def _logging(call_handlers: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(call_handlers)
+    def calling(*args: Any, **kwargs: Any) -> None:
+        if (error := sys.exc_info()[1]) and args[1:] and args[1].levelno >= logging.ERROR:
+            _name_the_cause(args[1], error)
+        call_handlers(*args, **kwargs)
+
+    return calling
+
+
+def _name_the_cause(record: logging.LogRecord, error: BaseException) -> None:
+    """For a record that quotes the error without its traceback. One line: the traceback may be logged next."""
+    try:
+        message, own = record.getMessage(), str(error)
+    except Exception:  # logging reports a record that cannot be formatted
+        return
+    is_quoted = own and own in message and not record.exc_info and "[gpuguard]" not in message
+    if is_quoted and not ladder.is_diagnosed(error) and _is_for_people() and (text := addition(error, str)):
+        line = printable(text.partition("\n")[0])
+        code = line.split()[1].rstrip(":")
+        record.msg, record.args = f"{message}\n{line} `gpuguard explain {code}` has the fix.", ()
