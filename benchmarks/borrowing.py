@@ -19,16 +19,18 @@ ROUNDS = 9
 MEGABYTE = 1e6
 
 
-def training_step(device, layers=LAYERS, tokens=TOKENS):
+def training_step(device, layers=LAYERS, tokens=TOKENS, *, is_whole=True):
+    """A whole step has dropout and AdamW beside the two passes."""
     torch.manual_seed(0)
-    model = GPT2LMHeadModel(GPT2Config(WORDS, n_embd=WIDTH, n_layer=layers, n_head=8)).to(device)
+    model = GPT2LMHeadModel(GPT2Config(WORDS, n_embd=WIDTH, n_layer=layers, n_head=8)).to(device).train(is_whole)
     optimizer = torch.optim.AdamW(model.parameters())
     batch = torch.randint(WORDS, (2, tokens // 2)).to(device)
 
     def step():
         optimizer.zero_grad()
         model(batch, labels=batch).loss.backward()
-        optimizer.step()
+        if is_whole:
+            optimizer.step()
 
     step()
     return step, sum(weight.nbytes for weight in model.parameters())
@@ -62,13 +64,12 @@ def peak_host_bytes(step):
 def main():
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    on_cpu, _ = training_step("cpu")
-    on_card, _ = training_step("cuda")
-    ratios = [seconds(on_card) / seconds(on_cpu) for _ in range(ROUNDS)]
-    print(f"time against the CPU's: {statistics.median(ratios):.2f} (from {min(ratios):.2f} to {max(ratios):.2f})")
-    before = bus_bytes()
-    on_card()
-    print(f"over the bus: {(bus_bytes() - before) / MEGABYTE:.0f} MB a step")
+    for name, is_whole in (("forward and backward", False), ("with dropout and AdamW", True)):
+        on_cpu, on_card = (training_step(device, is_whole=is_whole)[0] for device in ("cpu", "cuda"))
+        before = bus_bytes()
+        ratios = [seconds(on_card) / seconds(on_cpu) for _ in range(ROUNDS)]
+        print(f"{name}: {statistics.median(ratios):.2f} times the CPU's time ({min(ratios):.2f} to {max(ratios):.2f})")
+        print(f"  over the bus: {(bus_bytes() - before) / ROUNDS / MEGABYTE:.0f} MB a step")
     del on_cpu, on_card
     for layers in (LAYERS, 14 * LAYERS):
         step, weights = training_step("cuda", layers, tokens=64)
