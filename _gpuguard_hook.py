@@ -20,6 +20,7 @@ SIDE_STACKS = "_GPUGUARD_SIDE_STACKS"  # set under `gpuguard run`, if the user h
 GUARDED = {  # each library that is patched, or whose profile says so; a test holds this to the profiles
     "accelerate",
     "bitsandbytes",
+    "comfy",
     "ctranslate2",
     "datasets",
     "diffusers",

@@ -1,0 +1,3 @@
+"""ComfyUI runs this before it imports torch."""
+
+import gpuguard  # noqa: F401
