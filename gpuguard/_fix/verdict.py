@@ -100,14 +100,15 @@ class Check:
         earlier = self.before.trials.get(trial.key)
         is_new_failure = not (earlier and _is_alike(earlier, trial))
         is_whole_package = not trial.feature and "." not in trial.key
-        is_needed = trial.package in self.proposal.installs and (is_whole_package or trial.feature == "eager")
+        is_replaced = trial.package in self.proposal.installs  # otherwise the cure has only uncovered its failure
+        is_needed = is_replaced and (is_whole_package or trial.feature == "eager")
         if trial.package in self.proposal.losses and trial.package != "torch":
             (self.unmet if is_needed else self.notes).append(f"{trial} (the plan named {trial.package} as a loss)")
         elif self._worked(trial):
             raise CheckFailed(f"What worked before has stopped: {trial}")
         elif is_needed and (trial.package == "torch" or trial.package not in self._named):
             raise CheckFailed(f"The new build does not work: {trial}")
-        elif is_needed or (is_new_failure and trial.feature and not self._is_explained(trial)):
+        elif is_needed or (is_new_failure and is_replaced and trial.feature and not self._is_explained(trial)):
             self.unmet.append(str(trial))
         elif not self._is_explained(trial):
             self.notes.append(f"{trial} (it did not work before either)")

@@ -23,6 +23,7 @@ class TritonPackage:
     damaged_library: Path | None = None
     linked_by: Release | None = None  # MSVC's release, on Windows
     takes_long_paths: bool = False
+    lacks_setuptools: bool = False  # up to 3.2 it imports that, and does not require it
 
 
 def read_triton_package() -> TritonPackage:
@@ -41,4 +42,6 @@ def read_triton_package() -> TritonPackage:
         damaged_library=library if is_damaged(library) else None,
         linked_by=linker_version(library),
         takes_long_paths="normalize_path" in read_text(folder / "runtime" / "cache.py"),
+        lacks_setuptools="\nimport setuptools" in read_text(folder / "runtime" / "build.py")
+        and not package_folder("setuptools"),
     )

@@ -71,6 +71,14 @@ def test_libtriton_that_cannot_load(machine, tmp_path):
 
 
 @needs_simulator
+@pytest.mark.stack("2.6")
+def test_triton_is_not_said_to_work_on_pascal_or_without_the_setuptools_that_it_imports(machine):
+    assert examine(machine(gpu="p40"))[2]["triton"] == "falls back"
+    program = "import sys, gpuguard; sys.modules['setuptools'] = None; print(*(each.fix for each in gpuguard.check()))"
+    assert machine(gpu="rtx4090").python("-c", program).output.strip().endswith(" setuptools")
+
+
+@needs_simulator
 def test_cpu_wheel_beside_a_p40(machine, tmp_path):
     (torch := tmp_path / "torch").mkdir()
     (torch / "__init__.py").touch()

@@ -116,6 +116,30 @@ def test_what_a_job_survived_is_not_blamed_for_a_later_error(notice):
     assert codes(f"{notice}\n{FAILURES['shared-memory-exceeded'][0]}")[0] == "shared-memory-exceeded"
 
 
+@pytest.mark.parametrize("notice", [*NOTICES[1:5], "UserWarning: Can't initialize NVML"], ids=range(5))
+def test_a_harmless_notice_is_no_fault(notice):
+    assert codes(notice) == []
+
+
+@pytest.mark.parametrize(
+    ("code", "line"),
+    [
+        ("extension-abi-mismatch", "ImportError: engine/_C.so: undefined symbol _ZNK2at6Tensor7is_cudaEv"),
+        ("extension-abi-mismatch", r"Could not find module 'C:\env\site-packages\torch_cluster\_grid_cpu.pyd'"),
+        ("extension-abi-mismatch", "OSError: [WinError 127] La procédure spécifiée est introuvable"),
+        ("extension-lacks-gpu-arch", "GPUassert: no kernel image is available for execution on the device q.cu 18"),
+        ("extension-built-without-cuda", "ImportError: cannot import name 'iou_cuda' from 'detector.ops.iou'"),
+        ("torch-dll-load-failed", r'OSError: [WinError 193] ... Error loading "C:\env\torch\lib\cublas64_12.dll"'),
+        ("driver-too-old", "RuntimeError: PyTorch is not able to access GPU"),
+        (None, r"Could not find module 'C:\env\site-packages\pyzbar\libzbar-64.dll'"),
+        (None, "ImportError: cannot import name '_C' from 'config'"),
+        (None, "OSError: [WinError 193] %1 is not a valid Win32 application"),
+    ],
+)
+def test_an_excerpt_of_one_line(code, line):
+    assert codes(line)[:1] == ([code] if code else [])
+
+
 def test_a_warning_is_blamed_for_an_error_that_it_can_lead_to():
     warning = (
         "UserWarning: RTX 5080 with CUDA capability sm_120 is not compatible with the current PyTorch installation.\n"
@@ -128,10 +152,6 @@ def test_a_warning_is_blamed_for_an_error_that_it_can_lead_to():
 def test_our_own_frames_only_pass_an_error_on(folder):
     log = trace(LINUX, f"triton/runtime/cache.py:put gpuguard/{folder}:guarded", "OSError: [Errno 122] Disk quota")
     assert codes(log) == ["cache-unusable"]
-
-
-def test_a_notice_counts_where_there_is_nothing_else():
-    assert codes("A matching Triton is not available, some optimizations will not be enabled") == ["triton-missing"]
 
 
 @pytest.mark.parametrize(

@@ -190,4 +190,8 @@ PATTERNS = (
         ".so{PATH}: {file too short|invalid ELF header|failed to map segment}",
         raised_in=TORCH_IMPORT,
     ),
+    ErrorPattern("torch-dll-load-failed", "[WinError {126|127|182|193|1114}] ... Error loading ... /torch/lib/"),
+    ErrorPattern(
+        "cuda-library-conflict", "LoadLibrary failed with error {126|127|1114} ... _providers_{cuda|tensorrt}.dll"
+    ),
 )

@@ -1,7 +1,10 @@
 """Features of CUDA that fail on a card which otherwise works: allocators, CUDA graphs, NCCL, and NVML's queries."""
 
+import os
+
 from gpuguard._compat.toolkits import Release
 from gpuguard._core.fixes import Note, SetVariable
+from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._diagnosis.commands import Advice, Shell
 
 from .advice import cuda_of_torch, torch_for_gpu
@@ -10,6 +13,10 @@ from .entries import Cause, ErrorPattern, Evidence
 TITLE = "Allocators, NCCL and NVML"
 
 _FIRST_NCCL_FOR_RTX_50 = Release(2, 26)
+
+
+def _has_the_async_allocator(here: MachineInfo, evidence: Evidence) -> bool:
+    return any("cudaMallocAsync" in os.environ.get(f"PYTORCH_{each}ALLOC_CONF", "") for each in ("", "CUDA_"))
 
 
 def _work_round_nccl(evidence: Evidence, shell: Shell) -> Advice:
@@ -52,6 +59,7 @@ CAUSES = (
             Note("Unless the application chooses the allocator itself, use torch's own:"),
             SetVariable("PYTORCH_CUDA_ALLOC_CONF", "backend:native"),
         ),
+        confirm=_has_the_async_allocator,
         feature="cudaMallocAsync",
         avoidable=True,
     ),
@@ -83,14 +91,15 @@ PATTERNS = (
     ErrorPattern(
         "async-allocator-unsupported",
         "CUDA error: operation not supported",
-        "cudaErrorNotSupported",
-        near=("{ComfyUI|cudaMallocAsync|cuda_malloc|cuda-malloc|Exception during processing}",),
-        unless=("{cudaIpc|_share_cuda_|launch_template.h|expandable_segments|zluda}",),
+        unless=(
+            "{cudaIpc|_share_cuda_|launch_template.h|expandable_segments|zluda}",
+            "{nccl|cudaHostRegister|cuMem|multiprocessing/reductions}",
+        ),
         needs_facts=True,
     ),
     ErrorPattern(
         "nvml-query-unsupported",
-        "NVML{Error_NotSupported|_ERROR_NOT_SUPPORTED|Error: Not Supported}",
+        "NVML{Error_NotSupported|Error_NoPermission|_ERROR_NOT_SUPPORTED|Error: Not Supported}",
         "nvmlDeviceGet{NAME}{|()} failed: Not Supported",
         needs_facts=True,
     ),

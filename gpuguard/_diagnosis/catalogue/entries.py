@@ -43,7 +43,7 @@ class Cause:
 class Weight(enum.IntEnum):
     FAILURE = 0
     WARNING = 1  # a real fault, though the job went on
-    NOTICE = 2  # many healthy jobs print it, so it counts only in a log that shows no other fault
+    NOTICE = 2  # many healthy jobs print it, so it is no fault, and only keeps later patterns off its words
 
 
 class ErrorPattern:

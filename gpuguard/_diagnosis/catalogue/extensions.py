@@ -148,7 +148,8 @@ _BUILDS = (
         "extension-abi-mismatch",
         f"Could not {{find module|load this library:}} ... site-packages/{{{COMPILED}}}{{PATH}}.{{pyd|dll|so}}",
         "Could not {find module|load this library:} ... {_cuda|_cpu|/_C}.{pyd|so}",
-        "DLL load failed while importing {NAME}_{cuda|ext|kernels}:",
+        "DLL load failed while importing {NAME}_{cuda|kernels}:",
+        "Could not find module ... _pytorch_{torch}.dll",
         "DLL load failed while importing _ext:",
     ),
     # An excerpt of one line. The number stays when Windows translates the words.
@@ -197,7 +198,7 @@ _ARCHITECTURES = (
         "extension-lacks-gpu-arch torch-lacks-gpu-arch attention-kernel-wrong-arch",
         *_NO_KERNEL_IMAGE,
         explained_by=_WHOSE_KERNEL,
-        near=("{/csrc/|ggml|cupy|onnxruntime|_cuda.fwd|_cuda.forward}", ".{cu|cuh}{ |:|(}{N}"),
+        near=("{/csrc/|ggml|cupy|onnxruntime|_cuda.fwd|_cuda.forward}", ".{cu|cuh}{ |:|(| Line }{N}"),
         unless=("torch/csrc", "{aten/src|/ATen/|/THC|c10/cuda}"),
     ),
     ErrorPattern(

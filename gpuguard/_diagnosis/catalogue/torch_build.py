@@ -166,14 +166,14 @@ PATTERNS = (
     # The launchers that print these have installed a torch for CUDA themselves.
     ErrorPattern(
         "driver-too-old cpu-only-torch driver-unavailable",
-        "PyTorch is not able to access {CUDA|GPU|the GPU}",
+        "PyTorch is not able to access {CUDA|GPU|the GPU|any compute device}",
         "Your device does not support the current version of Torch/CUDA",
         "Please update your GPU driver to support cu1",
         explained_by="driver-library-mismatch device-not-visible",
     ),
     ErrorPattern(
         "cpu-only-torch driver-unavailable driver-too-old",
-        "{AssertionError|RuntimeError}: {CUDA|GPU} {is not available|not available|unavailable}",
+        "{Error|Exception}: {CUDA|GPU} {is not available|not available|unavailable}",
         "{AssertionError|RuntimeError}: No {CUDA|GPU}{| device| devices} {found|available|detected}",
         explained_by="driver-library-mismatch device-not-visible",
         needs_facts=True,

@@ -12,7 +12,7 @@ _CODE = "extension-built-without-cuda"
 _COMPILED_PART = "{_C|_ext|_cuda|_CUDA}"
 _BUILT_BY_HAND = (
     "mmcv|detectron2|sam2|groundingdino|maskrcnn_benchmark|pytorch3d|kaolin|pointnet2|pointnet2_ops|simple_knn"
-    "|diff_gaussian_rasterization|torchsparse|gsplat|adet|model|layers|fcos_core|mega_core|damo"
+    "|diff_gaussian_rasterization|torchsparse|gsplat|nunchaku|adet|model|layers|fcos_core"
 )
 
 
@@ -43,9 +43,12 @@ PATTERNS = (
     ErrorPattern(
         _CODE,
         f"No module named '{{{_BUILT_BY_HAND}}}.{_COMPILED_PART}'{{END}}",
-        "No module named '{MultiScaleDeformableAttention|DCNv3|amp_C|fused_layer_norm_cuda|fused_adam_cuda}'",
-        "No module named '{fused_weight_gradient_mlp|selective_scan|causal_conv1d|pointops|iou3d_nms|chamfer}_cuda'",
-        "No module named '{pointnet2|pointnet2_stack|pointnet2_batch|correlation|deform_conv|grouped_gemm}_cuda'",
+        "No module named '{MultiScaleDeformableAttention|DCNv3|amp_C|apex_C|_ext}'",
+        "No module named '{custom_rasterizer_kernel|exllamav2_ext}'",
+        "No module named '{fused_|selective_scan|causal_conv1d|point|iou3d|chamfer|correlation|deform}{PATH}cuda'",
+        "cannot import name '{NAME}_{cuda|ext}' from ... .ops.",
+        "name '{MSDA|autogptq_cuda_64|autogptq_cuda_256|ext_module}' is not defined",
+        "apex.{NAME} requires cuda extensions",
         f"cannot import name '{_COMPILED_PART}' from {{|partially initialized module }}'{{{_BUILT_BY_HAND}}}",
         "Please compile MultiScaleDeformableAttention CUDA op",
         "{Detectron2 is n|N}ot compiled with GPU support",

@@ -95,9 +95,7 @@ def _weigh(pattern: ErrorPattern, window: LogWindow, found: re.Match[str]) -> We
 def _to_blame(matches: list[Match], error: notices.LastError | None) -> list[Match]:
     """`error` is the one that the log ends in, where no pattern fits it."""
     causes = _root_causes([match for match in matches if match.weight < Weight.NOTICE])
-    if error is None:
-        return causes or _root_causes(matches)
-    if any(match.weight == Weight.FAILURE for match in causes):
+    if error is None or any(match.weight == Weight.FAILURE for match in causes):
         return causes
     return [
         match

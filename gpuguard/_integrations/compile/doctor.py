@@ -16,7 +16,10 @@ def check_inductor(machine: MachineInfo) -> Iterator[Finding]:
         fix = machine.shell.fix(
             Note("A job that uses torch.compile runs without it under:"), SetVariable("TORCHDYNAMO_DISABLE", "1")
         )
-        yield Finding(describe("gpu-too-old-for-triton", summary=summary, fix=fix), {"torch.compile": "falls back"})
+        fault = describe("gpu-too-old-for-triton", summary=summary, fix=fix)
+        # Triton still compiles simple kernels for such a card, but no product.
+        features = ("torch.compile", "triton") if machine.triton.version else ("torch.compile",)
+        yield Finding(fault, dict.fromkeys(features, "falls back"))
 
 
 def _facts(machine: MachineInfo) -> dict[str, str]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpuguard._compat.toolkits import Release
-from gpuguard._core.fixes import Note, SetVariable, one_of, steps_of
+from gpuguard._core.fixes import Install, Note, SetVariable, one_of, steps_of
 from gpuguard._core.record import Diagnosis
 from gpuguard._diagnosis.catalogue import describe
 from gpuguard._diagnosis.checks.findings import WITHOUT_TRITON, Doctor, Finding, for_kernels
@@ -68,6 +68,10 @@ def check_triton_package(machine: MachineInfo) -> Iterator[Finding]:
     elif triton.damaged_library:
         summary = "Triton's native library is missing or damaged."
         fault = describe("libtriton-load-failed", summary=summary, fix=reinstall, library=triton.damaged_library)
+        yield Finding(fault, WITHOUT_TRITON)
+    elif triton.lacks_setuptools:
+        summary = f"Triton {triton.version} cannot be imported without setuptools, which is not installed."
+        fault = describe("triton-missing", summary=summary, fix=machine.shell.fix(Install(("setuptools",))))
         yield Finding(fault, WITHOUT_TRITON)
     elif not triton.version and machine.has_usable_gpu and _inductor_takes_a_gpu(machine):
         yield Finding(_describe_missing(machine), WITHOUT_TRITON)
