@@ -42,7 +42,8 @@ class _Overlay:
             return None
         spec = PathFinder.find_spec(name, [*sys.path[: _position(self.stack)], self.stack["folder"]])
         if spec is None or (spec.origin and name != "nvidia"):
-            return spec
+            # Where Python's own finder agrees, it is left to that one, and to hooks that have come in just before it.
+            return None if spec and getattr(PathFinder.find_spec(name), "origin", None) == spec.origin else spec
         # Several wheels share this folder. CUDA 12's make `nvidia` a regular package, which would hide all others.
         folders = (os.path.join(root, name) for root in dict.fromkeys([self.stack["folder"], *sys.path]))
         spec = ModuleSpec(name, None, is_package=True)

@@ -203,6 +203,21 @@ def test_what_the_user_puts_first_or_upgrades_is_not_overruled(sandbox):
 
 
 @linux_only
+def test_a_hook_just_before_pythons_own_finder_still_sees_torch(sandbox):
+    box = sandbox()
+    box.install(*wheels.stack(box.old, OLD))
+    wheels.stack(box.index, NEW)
+    box.fix("--aside", "--yes")
+    program = (
+        "import sys, importlib.machinery as m\n"
+        "class Hook:\n    def find_spec(name, *_): name == 'torch' and print('seen')\n"
+        "sys.meta_path.insert(sys.meta_path.index(m.PathFinder), Hook)\n"
+        "import torch; print(torch.__version__)"
+    )
+    assert box.succeed(box.python, "-c", program).split() == ["seen", NEW]
+
+
+@linux_only
 def test_a_package_that_the_plan_removes_is_hidden(sandbox):
     box = sandbox(RTX_4090)
     torchao = write_wheel(box.old, "torchao", "0.18.0", {"torchao/__init__.py": "1 / 0"})
