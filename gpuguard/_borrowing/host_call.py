@@ -74,13 +74,13 @@ class _HostCall:
         operator, kernel = self._operator, _host_kernel(self._operator)
         host = self._fetch()
         suspects = [pair for name in operator.maybe_written.intersection(host) for pair in self._pairs(name, host)]
-        before = [_bytes_of(copy) for _, copy in suspects]
+        before = [bytes_of(copy) for _, copy in suspects]
         result = kernel(host)
         for name in operator.written.intersection(host):
             for card, copy in self._pairs(name, host):
                 self._write_back(card, copy)
         for (card, copy), old in zip(suspects, before, strict=True):
-            if not torch.equal(_bytes_of(copy), old):
+            if not torch.equal(bytes_of(copy), old):
                 self._write_back(card, copy)
         if len(operator.returns) > 1:
             return tuple(self._returned(position, value) for position, value in enumerate(result))
@@ -137,7 +137,7 @@ def _as_tensor(number: complex, operands: list[Tensor]) -> Tensor:
     return exact.to(torch.result_type(operands[0], number)) if operands else exact
 
 
-def _bytes_of(tensor: Tensor) -> Tensor:
+def bytes_of(tensor: Tensor) -> Tensor:
     """A copy to compare by, since NaN differs from itself."""
     if not is_plain(tensor):
         return torch.empty(0, device=HOST)

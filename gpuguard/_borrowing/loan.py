@@ -27,6 +27,13 @@ class Terms(Protocol):
         """The error for a call that cannot be served."""
 
 
+def as_native_kernel(kernel: Kernel, operator: Operator, arguments: Arguments) -> Any:
+    """A native kernel is seen by no mode, and what it calls is not cast."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
+        plain = PlainArguments(arguments)
+        return plain.restored(kernel(operator, plain.arguments))
+
+
 class Loan:
     """The operators that one guard serves. They hide the kernels that were registered before, until `end`."""
 
@@ -43,17 +50,17 @@ class Loan:
     ) -> None:
         """`is_free` picks the calls that torch makes without a kernel, and that therefore need no permission."""
 
+        def permitted(operator: Operator, arguments: Arguments) -> Any:
+            try:
+                if not (is_free and is_free(arguments)):
+                    self._permit()
+                return kernel(operator, arguments)
+            except CannotApply as reason:
+                raise self._terms.refusal(str(reason)) from None
+
         def borrowed(*args: Any, **kwargs: Any) -> Any:
             operator = find_operator(qualified_name)
-            # A native kernel is seen by no mode, and what it calls is not cast.
-            with torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
-                plain = PlainArguments(operator.bind(args, kwargs))
-                try:
-                    if not (is_free and is_free(plain.arguments)):
-                        self._permit()
-                    return plain.restored(kernel(operator, plain.arguments))
-                except CannotApply as reason:
-                    raise self._terms.refusal(str(reason)) from None
+            return as_native_kernel(permitted, operator, operator.bind(args, kwargs))
 
         self.kernels.register(qualified_name, key, borrowed)
 

@@ -33,10 +33,11 @@ class Operator:
         # An extension's schema is often inferred from C++, and then declares no write at all.
         self.maybe_written = frozenset(_WRITTEN_IN_SECRET if self.is_torchs else self.names) - self.written
         self.unread = self.written & self._overwritten() if self.is_torchs else frozenset()
+        results = [result.alias_info for result in self.op._schema.returns]
+        self.gives_views = any(alias and not alias.is_write for alias in results)
         # For each result, the argument that it is, if any.
         self.returns: list[str | None] = [
-            result.alias_info and next(name for name in aliases if aliases[name] == result.alias_info.before_set)
-            for result in self.op._schema.returns
+            alias and next((name for name in aliases if aliases[name] == alias.before_set), None) for alias in results
         ]
         takes_numbers = self.is_torchs and torch._C._should_allow_numbers_as_tensors(self.name)
         self.tensors_only = [p.name for p in parameters if isinstance(p.type, torch.TensorType) and not takes_numbers]

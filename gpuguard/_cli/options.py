@@ -33,14 +33,14 @@ def _seconds(text: str) -> float:
 def add_torch_index(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--torch-index",
-        type=_torch_index,
+        type=index,
         default=argparse.SUPPRESS,
         metavar="URL",
         help="a mirror of PyTorch's index, as a URL or a folder; `none` uses only the configured index",
     )
 
 
-def _torch_index(text: str) -> str | None:
+def index(text: str) -> str | None:
     """The messages leave the text out, since it may hold a password."""
     text = text.strip().strip('"')
     if text.lower() == "none":
@@ -50,7 +50,7 @@ def _torch_index(text: str) -> str | None:
     try:
         folder = Path(text).expanduser()
         if text.startswith("file:"):
-            from gpuguard._fix.sources import local_folder
+            from gpuguard._machine.sources import local_folder
 
             folder = local_folder(text)
         if text and folder.is_dir():

@@ -76,3 +76,11 @@ def minimum_driver(cuda: Release, *, windows: bool) -> str | None:
 def driver_runs_cubins(driver_cuda: Release, toolkit: Release) -> bool:
     """Minor versions are compatible in both directions; only a newer major version needs a newer driver."""
     return driver_cuda.major >= toolkit.major
+
+
+def nvcc_wheels(cuda: Release, *, has_cccl: bool) -> tuple[str, ...]:
+    """NVIDIA's, which hold nvcc from CUDA 13. Each part is pinned: a newer NVVM writes PTX that ptxas cannot read."""
+    parts = ("nvidia-cuda-nvcc", "nvidia-nvvm", "nvidia-cuda-crt") if cuda.major >= 13 else ()
+    # CCCL's numbers have lagged behind the toolkit's since 13.3.
+    cccl = (f"nvidia-cuda-cccl<{cuda.major}.{cuda.minor + 1}",) if parts and not has_cccl else ()
+    return (*(f"{name}=={cuda}.*" for name in parts), *cccl)

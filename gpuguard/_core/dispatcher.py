@@ -1,9 +1,10 @@
 """Python kernels in torch's dispatcher, which every caller passes: Python, torch.nn's C++ and TorchScript alike."""
 
+import functools
 import sys
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,11 +14,10 @@ from gpuguard._core.dynamo import untraced
 _WAITING_PACKAGES = sys.stdlib_module_names | {"zmq", "ipykernel"}
 
 
-def backend_key(tensor: torch.Tensor) -> Any:
+def key_after_backend_select(tensors: Sequence[torch.Tensor]) -> Any:
     """Where a call goes after the BackendSelect key, the last one before the device's own kernel."""
-    device = tensor.device.type
-    name = {"meta": "Meta", torch._C._get_privateuse1_backend_name(): "PrivateUse1"}.get(device, device.upper())
-    return getattr(torch._C.DispatchKey, f"NestedTensor{name}" if tensor.is_nested else name)
+    keys = functools.reduce(lambda some, more: some | more, map(torch._C._dispatch_keys, tensors))
+    return (keys & torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)).highestPriorityTypeId()
 
 
 def other_threads_wait() -> bool:

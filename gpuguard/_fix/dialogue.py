@@ -4,7 +4,7 @@ import importlib
 import itertools
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gpuguard import _side_stack
@@ -12,15 +12,19 @@ from gpuguard._core.record import Diagnosis, as_json
 from gpuguard._core.render import render
 from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._doctor.predictions import find_faults, read_machine_and_packages
+from gpuguard._machine.children import scratch_folder
 from gpuguard._side_stack import stored
 from gpuguard._side_stack.process import FIX, NONE
 
-from . import aside, placement, record, side_store, steps, transaction, undoing
+from . import aside, extensions, placement, record, side_store, steps, transaction, undoing
+from .commands import Runner
 from .conversation import Conversation
 from .environment import files_under, own_versions, versions
+from .exclusion import interruptible
 from .measuring import Fault, Measurement, Meter
-from .output import CannotChange, CheckFailed, FixError
+from .output import CannotChange, CheckFailed, FixError, Output
 from .proposal import Proposal, Proposer, is_fixable
+from .sources import Download
 from .verdict import Check
 
 FAILED, INTERRUPTED = 1, 130
@@ -33,12 +37,14 @@ class Dialogue:
     torch_index: str | None
     aside_because: str = ""  # empty: the environment itself may change
     is_quiet: bool = False  # where there is nothing that an install would fix
+    wishes: extensions.Wishes = field(default_factory=extensions.Wishes)
     is_final: bool = False  # afterwards: another run would come to the same end
     _under_side_stack: Sequence[Fault] = ()  # the faults that the present one leaves
+    _extensions: Sequence[Download] = ()
 
     def run(self, *, undoes: bool) -> int:
         talk = self.talk
-        talk.output.learn_secrets(self.torch_index or "")
+        talk.output.learn_secrets(f"{self.torch_index} {self.wishes.index}")
         _side_stack.withdraw()
         os.environ.pop(FIX, None)
         try:
@@ -82,18 +88,23 @@ class Dialogue:
         is_laid = today.side_stack != NONE
         faults = today.survey().faults if is_laid else []
         self._under_side_stack = [fault for fault in faults if fault.is_error or fault.is_fixable]
+        if is_laid and (self.wishes.index or self.wishes.builds):
+            raise FixError("An extension is for the environment's own torch, and a side stack lies over that.")
         if is_laid and not any(fault.is_fixable for fault in faults):
             self._end_without_install([(fault.diagnosis, fault.text) for fault in faults if fault.is_error])
             return
         machine = read_machine_and_packages()
-        diagnoses = [finding.diagnosis for finding in find_faults(machine)]
-        fixable = list(filter(is_fixable, diagnoses))
+        findings = find_faults(machine)
+        scratch = Path(talk.locks.enter_context(scratch_folder()))
+        self._extensions = () if is_laid else list(extensions.downloads(self.wishes, findings, machine, scratch))
+        diagnoses, names = [finding.diagnosis for finding in findings], [each.name for each in self._extensions]
+        fixable = [each for each in diagnoses if is_fixable(each) or extensions.is_cured_by(each, names)]
         others = [each for each in diagnoses if each.severity == "error" and each not in fixable]
         if is_laid and not fixable:
             talk.output.say("The side stack has a fault, and the environment's own packages have none.")
             undoing.undo_aside(talk)
             return
-        if not fixable:
+        if not (fixable or names):
             self._end_without_install([(as_json(each), render(each)) for each in others])
             return
         talk.document["diagnoses"] = [as_json(diagnosis) for diagnosis in (*fixable, *others)]
@@ -137,7 +148,7 @@ class Dialogue:
         talk.output.say("Looking for the smallest change that fixes this")
         proposer = Proposer(talk.environment, machine, self.torch_index, aside=bool(self.aside_because))
         earlier_steps = list(talk.document["steps"])
-        for proposal in itertools.islice(proposer.proposals(fixable), _MOST_PLANS):
+        for proposal in itertools.islice(proposer.proposals(fixable, self._extensions), _MOST_PLANS):
             if today.side_stack != NONE and aside.is_laid_already(proposal):
                 self.is_final = True
                 talk.document["diagnoses"] = [fault.diagnosis for fault in self._under_side_stack]
@@ -194,6 +205,7 @@ class Dialogue:
         last = record.latest(talk.environment.records)
         if versions(talk.environment.packages()) != versions(proposal.packages) or (last and last.is_cut_off):
             raise FixError("The environment has changed since the plan was made. Run `gpuguard fix` again.")
+        _make_wheels(proposal, talk.output)
         self._require_a_safe_place(proposal)  # a job may have started meanwhile
         if self.aside_because:
             stack = aside.carry_out(
@@ -222,6 +234,13 @@ class Dialogue:
     def _show_remaining(self, messages: Iterable[str]) -> None:
         if shown := list(messages):
             self.talk.output.say("\n".join(["This remains:", *shown]))
+
+
+def _make_wheels(proposal: Proposal, output: Output) -> None:
+    for download in proposal.downloads:
+        if download.make and download.source and not os.path.exists(download.source.links):
+            with scratch_folder() as scratch, interruptible():
+                download.make(Runner(output, Path(scratch, "lock"), Path(scratch)))
 
 
 def _measure(meter: Meter, proposal: Proposal) -> Measurement:

@@ -131,7 +131,7 @@ class Pip(Installer):
     def has(self, requirement: str, links: str | None = None) -> bool:
         wanted = Requirement(requirement)
         if (key := (wanted.name, links)) not in self._listed:
-            self._listed[key] = self._versions(*key)
+            self._listed[key] = self.versions(*key)
         versions = list(wanted.specifier.filter(self._listed[key]))
         for constraint, file in self._constraints:
             if versions and canonical(constraint.name) == canonical(wanted.name):
@@ -142,7 +142,7 @@ class Pip(Installer):
     def ruled_out(self) -> list[str]:
         return list(self._forbidding)
 
-    def _versions(self, name: str, links: str | None) -> list[str]:
+    def versions(self, name: str, links: str | None) -> list[str]:
         place = ("--no-index", "--find-links", links, "--retries", "1", "--timeout", _SHORT_WAIT) if links else ()
         form = ("--json",) if self._release >= _FIRST_JSON_INDEX else ()
         # Only at this level does pip say that a page could not be fetched.
@@ -219,6 +219,13 @@ def choose_installer(
         return Pip(environment.is_user_site and not aside)
     if not aside:
         raise CannotChange("uv manages it, but is not on PATH" if project or is_made_by_uv() else "it has no pip")
+    return any_pip()
+
+
+def any_pip() -> Pip:
+    """For work outside the environment: its own, or the one that comes with Python."""
+    if installed_version("pip") is not None:
+        return Pip()
     bundled = Path(sysconfig.get_path("stdlib"), "ensurepip", "_bundled"), sysconfig.get_config_var("WHEEL_PKG_DIR")
     if wheel := next((path for folder in bundled if folder for path in Path(folder).glob("pip-*.whl")), None):
         return Pip(wheel=wheel)

@@ -28,6 +28,7 @@ def survey(*also: str) -> None:
     from gpuguard._core.render import render
     from gpuguard._doctor.predictions import ROWS, find_faults, predict_outcomes, read_machine_and_packages
     from gpuguard._machine.dependents import torch_dependents
+    from gpuguard._machine.toolkits import FROM_CONDA_FORGE
 
     machine = read_machine_and_packages()
     findings, faults, trials = find_faults(machine), [], {}
@@ -52,6 +53,8 @@ def survey(*also: str) -> None:
             package = "torch" if feature in TORCHS_FEATURES else canonicalize_name(feature)
             for probe in doctor.probes if prediction.outcome != "absent" else ():
                 trials[f"{integration.package}.probes:{probe}:{device}"] = [package, feature]
+        for name in {"nvidia-cuda-nvcc", FROM_CONDA_FORGE}.intersection(also):
+            trials[f"gpuguard._integrations.extensions.probes:nvcc_build:{device}"] = [name, "nvcc"]
         for name, dependent in torch_dependents(also).items():
             trials |= {module: [name, ""] for module in dependent.modules}
     _answer({"faults": faults, "trials": trials})

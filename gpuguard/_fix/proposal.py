@@ -36,6 +36,7 @@ class Proposal:
     installer: Installer | None = None
     downloads: list[Download] = field(default_factory=list)
     removals: list[str] = field(default_factory=list)  # under a side stack, those to hide
+    extensions: list[str] = field(default_factory=list)  # those of the downloads whose faults must then be gone
     conda: Conda | None = None
     conda_specifications: dict[str, str] = field(default_factory=dict)
     conda_removals: list[str] = field(default_factory=list)
@@ -97,8 +98,8 @@ class Proposer:
     def has_heard_every_index(self) -> bool:
         return not self._index_troubles()
 
-    def proposals(self, diagnoses: Sequence[Diagnosis]) -> Iterator[Proposal]:
-        """The best first. Where there is none, one empty proposal says why."""
+    def proposals(self, diagnoses: Sequence[Diagnosis], extensions: Sequence[Download] = ()) -> Iterator[Proposal]:
+        """The best first. Where there is none, one empty proposal says why. `extensions` are for today's torch."""
         request = joint_request(diagnoses) or Request(self.machine.constraints)
         printed, reasons = [], []
         for name, requirement, step in unplanned_installs(diagnoses):
@@ -112,9 +113,15 @@ class Proposer:
                 raise CannotChange(f"conda installed {name}")
             elif download is None:
                 reasons.append(f"No wheel is found for {requirement}.")
+        if by_conda := next((each.name for each in extensions if self._is_for_conda(each.name)), None):
+            raise CannotChange(f"conda installed {by_conda}")
         is_first = True
         for plan, planner in self._plans(request):
-            proposal = self._propose(plan, printed, diagnoses)
+            proposal = self._propose(plan, [*printed, *(() if plan.build else extensions)], diagnoses)
+            proposal.extensions = [] if plan.build else [each.name for each in extensions]
+            proposal.remaining = {
+                name: why for name, why in proposal.remaining.items() if name not in proposal.extensions
+            }
             proposal.passed_over = planner.passed_over(plan)
             left = plan.remaining.values() if proposal.is_empty else ()
             prices = planner.price_of_a_cure(plan).values() if plan.build is None else ()

@@ -1,17 +1,16 @@
 """Where a wheel comes from: the configured index if it has the wanted build, and otherwise PyTorch's."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from packaging.requirements import Requirement
 
 from gpuguard._compat.builds import INDEX
 from gpuguard._compat.wheels import Wheel
+from gpuguard._machine.sources import local_folder
 
+from .commands import Runner
 from .installers import Forbidden, Installer, Unreachable
 
 _VARIANT = re.compile(r"/(cu\d+|cpu|xpu|rocm[\d.]+)$")
@@ -36,10 +35,12 @@ class Download:
     requirement: str
     source: Source | None = None  # None: the configured index
     with_dependencies: bool = False
+    known_version: str = ""  # where the requirement names none
+    make: Callable[[Runner], None] | None = None  # for a wheel that does not exist yet
 
     @property
     def version(self) -> str:
-        return self.requirement.removeprefix(self.name).lstrip("=") or "(the newest)"
+        return self.requirement.removeprefix(self.name).lstrip("=") or self.known_version or "(the newest)"
 
 
 @dataclass
@@ -85,16 +86,7 @@ class Sources:
         else:
             folders = [f"{base}/{variant}", *([] if base == INDEX or is_ambiguous else [base])]
         for url in folders:
-            if not url.startswith("file:"):
-                yield Source(variant, url, f"{url}/{name}/")
-                if base != INDEX:
-                    yield Source(variant, url, f"{url}/")
-            elif (local_folder(url) / name / "index.html").is_file():
-                yield Source(variant, url, f"{url}/{name}/index.html")
-            elif (local_folder(url) / name).is_dir():
-                yield Source(variant, f"{url}/{name}", f"{url}/{name}")
-            elif any(local_folder(url).glob("*.whl")):
-                yield Source(variant, url, url)
+            yield from pages_of(name, url, variant, may_be_flat=base != INDEX)
 
     def _has(self, requirement: str, links: str | None) -> bool:
         place = _place(links)
@@ -125,6 +117,17 @@ def _place(links: str | None) -> str:
     return "PyTorch's index" if links else "The configured index"
 
 
-def local_folder(url: str) -> Path:
-    parts = urlsplit(url)
-    return Path(url2pathname(f"//{parts.netloc}{parts.path}" if parts.netloc else parts.path))
+def pages_of(name: str, url: str, variant: str, *, may_be_flat: bool) -> Iterator[Source]:
+    """Where an index may list a package's wheels."""
+    if url.endswith(".html"):
+        yield Source(variant, url, url)
+    elif not url.startswith("file:"):
+        yield Source(variant, url, f"{url}/{name}/")
+        if may_be_flat:
+            yield Source(variant, url, f"{url}/")
+    elif (local_folder(url) / name / "index.html").is_file():
+        yield Source(variant, url, f"{url}/{name}/index.html")
+    elif (local_folder(url) / name).is_dir():
+        yield Source(variant, f"{url}/{name}", f"{url}/{name}")
+    elif any(local_folder(url).glob("*.whl")):
+        yield Source(variant, url, url)

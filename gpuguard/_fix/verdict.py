@@ -53,7 +53,8 @@ class Check:
         for fault in after.faults:
             is_named = fault.package in self._named or bool(fault.installs and self._named >= set(fault.installs))
             stops_torch = fault.is_error and "torch" in installs and _affects(fault, "eager")
-            if stops_torch or (fault.is_error and installs & set(fault.installs) and not is_named):
+            stays = fault.is_error and fault.package in self.proposal.extensions
+            if stays or stops_torch or (fault.is_error and installs & set(fault.installs) and not is_named):
                 raise CheckFailed(f"The doctor still finds {fault}")
             is_absorbed = bool(fault.outcomes) and all(outcome in _ABSORBED for outcome in fault.outcomes.values())
             is_accepted = fault.package in self.proposal.losses or (is_named and is_absorbed)
@@ -100,7 +101,10 @@ class Check:
         earlier = self.before.trials.get(trial.key)
         is_new_failure = not (earlier and _is_alike(earlier, trial))
         is_whole_package = not trial.feature and "." not in trial.key
-        is_replaced = trial.package in self.proposal.installs  # otherwise the cure has only uncovered its failure
+        # Otherwise the cure has only uncovered its failure. A new torch brings its Triton.
+        is_replaced = trial.package in self.proposal.installs or (
+            trial.package == "triton" and "torch" in self.proposal.installs
+        )
         is_needed = is_replaced and (is_whole_package or trial.feature == "eager")
         if trial.package in self.proposal.losses and trial.package != "torch":
             (self.unmet if is_needed else self.notes).append(f"{trial} (the plan named {trial.package} as a loss)")

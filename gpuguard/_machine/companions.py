@@ -12,6 +12,7 @@ from gpuguard._compat.toolkits import Release, cuda_of
 from gpuguard._packages import COMPANIONS, profile_of
 
 from .cuda_wheels import is_findable
+from .fatbins import read_targets
 from .inventory import Distribution, read_text
 from .native_code import TorchLibraries
 from .torch_build import TorchBuild
@@ -36,6 +37,8 @@ class Package:
     import_needs: Literal["kernels", "nvcc"] | None = None
     missing_ffmpeg: tuple[int, ...] = ()  # the releases that it can use, when none of them is there
     needs: str = ""  # a companion that it loads and saves through, and does not require
+    has_other_means: bool = False  # the guard can do without that
+    without_kernels: Literal["repaired", "falls back", "fails"] = "fails"  # under the guard; only the doctor reads it
     accepts: Mapping[str, str] = field(default_factory=dict, hash=False)  # it fails beside other releases of these
     moved_triton_api: str = ""
     first_triton_arch: int = 0  # on older cards it leaves its Triton kernels alone
@@ -75,6 +78,11 @@ def with_build_in(file: Path, package: Package) -> Package:
     """For a file that holds a version such as "0.21.0+cu124"."""
     cuda = cuda_of(text := read_text(file))
     return replace(package, cuda=cuda, cuda_builds=(cuda,) if cuda else () if "+cpu" in text else None)
+
+
+def with_kernels_in(libraries: Iterable[Path], package: Package) -> Package:
+    """For a package that is built from source, and may have been left without its CUDA part."""
+    return package if any(map(read_targets, libraries)) else replace(package, cuda_builds=())
 
 
 def has_ffmpeg(releases: Iterable[int] = range(4, 9)) -> bool:

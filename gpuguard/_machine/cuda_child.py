@@ -4,7 +4,7 @@ import ctypes
 import json
 import sys
 
-_MAJOR, _MINOR = 75, 76  # CUdevice_attribute
+_MAJOR, _MINOR, _HAS_POOLS = 75, 76, 115  # CUdevice_attribute
 
 
 def print_gpus() -> None:
@@ -17,10 +17,11 @@ def print_gpus() -> None:
         return answer.value
 
     cuda.cuInit(0)
-    gpus = []
+    gpus, has_pools = [], True
     for ordinal in range(ask("cuDeviceGetCount")):
         device, name = ask("cuDeviceGet", ordinal), ctypes.create_string_buffer(256)
         cuda.cuDeviceGetName(name, len(name), device)
         arch = ask("cuDeviceGetAttribute", _MAJOR, device) * 10 + ask("cuDeviceGetAttribute", _MINOR, device)
+        has_pools &= bool(ask("cuDeviceGetAttribute", _HAS_POOLS, device))
         gpus.append([name.value.decode(errors="replace"), arch])
-    print(json.dumps({"cuda": ask("cuDriverGetVersion"), "gpus": gpus}))
+    print(json.dumps({"cuda": ask("cuDriverGetVersion"), "gpus": gpus, "has_pools": has_pools}))

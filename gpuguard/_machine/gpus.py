@@ -4,7 +4,7 @@ import functools
 import json
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpuguard._compat.toolkits import Release
@@ -21,6 +21,7 @@ class Gpu:
     name: str
     arch: int  # 86 for sm_86
     uuid: str = ""
+    may_lack_pools: bool = field(default=False, compare=False)
 
     def __str__(self) -> str:
         return f"{self.name} (sm_{self.arch})"
@@ -86,7 +87,13 @@ def _read_gpus(pynvml: Any) -> NvmlInfo:
             problem = f"GPU {index}: {error}"
         else:
             name = _optional(pynvml, "nvmlDeviceGetName", handle) or f"GPU {index}"
-            gpus.append(Gpu(index, name, major * 10 + minor, _optional(pynvml, "nvmlDeviceGetUUID", handle)))
+            # Both are 0 for a card that is not virtual and, on Windows, not in TCC mode.
+            modes = (
+                _optional(pynvml, f"nvmlDeviceGet{each}", handle)
+                for each in ("VirtualizationMode", "CurrentDriverModel")
+            )
+            uuid = _optional(pynvml, "nvmlDeviceGetUUID", handle)
+            gpus.append(Gpu(index, name, major * 10 + minor, uuid, major < 6 or any(modes)))
     return NvmlInfo(tuple(gpus), driver, problem)
 
 
@@ -166,6 +173,16 @@ def _identify(shown: Sequence[Gpu], gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:
             found.append(next((gpu for gpu in alike if gpu.name == each.name), alike[0]))
             left.remove(found[-1])
     return tuple(found)
+
+
+def lack_memory_pools() -> bool:
+    """Whether a visible card has none. CUDA is asked, in a child, only where NVML shows a kind of card that may not."""
+    from .children import call_in_child
+
+    if not any(gpu.may_lack_pools for gpu in visible_gpus()):
+        return False
+    finished = call_in_child(f"{__package__}.cuda_child:print_gpus", timeout=_CUDA_SECONDS)
+    return finished.status == 0 and not json.loads(finished.output.splitlines()[-1])["has_pools"]
 
 
 def name_gpu(arch: int) -> str:

@@ -10,7 +10,7 @@ from gpuguard._compat.toolkits import Release
 
 from . import programs
 from .inventory import read_text
-from .toolkits import nvidias_folders
+from .toolkits import nvidias_folders, toolkit_folders, wheel_toolkits
 
 _SECONDS = 20
 _FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
@@ -29,31 +29,39 @@ class Nvcc(NamedTuple):
     host: HostCompiler | None = None  # None: unknown, or the user has told nvcc to take any
 
 
+def nvcc_in(home: Path) -> Path:
+    return home / "bin" / programs.executable("nvcc")
+
+
 def find_nvcc() -> tuple[Path, str] | None:
     """Where torch's cpp_extension and the packages that imitate it look, and the variable that sends them there."""
     for variable in ("CUDA_HOME", "CUDA_PATH"):
         if home := os.environ.get(variable):
-            return Path(home, "bin", programs.executable("nvcc")), variable
-    usual = installed_toolkits().values() if sys.platform == "win32" else Path("/usr/local/cuda/bin").glob("nvcc")
-    found = programs.on_path("nvcc") or next(iter(usual), None)
+            return nvcc_in(Path(home)), variable
+    usual = map(nvcc_in, nvidias_folders() if sys.platform == "win32" else [Path("/usr/local/cuda")])
+    found = programs.on_path("nvcc") or next(filter(os.path.exists, usual), None)
     return (found, "") if found else None
 
 
-def installed_toolkits() -> dict[str, Path]:
-    """The nvcc of each toolkit in a usual place, by its folder's name."""
-    found = {folder.name: folder / "bin" / programs.executable("nvcc") for folder in nvidias_folders()}
-    return {name: nvcc for name, nvcc in found.items() if os.path.exists(nvcc)}
+def installed_toolkits() -> list[Nvcc]:
+    """Each nvcc that runs: the user's, conda's, the system's, and those that came as wheels."""
+    homes = (*toolkit_folders(), *wheel_toolkits())
+    paths = filter(None, (programs.on_path("nvcc"), *map(nvcc_in, homes)))
+    distinct = {path.resolve(): path for path in paths if os.path.exists(path)}
+    return [Nvcc(path, cuda) for path in distinct.values() if (cuda := release_of(path))]
+
+
+def release_of(nvcc: Path) -> Release | None:
+    answer = programs.run([nvcc, "--version"], _SECONDS).output if nvcc.is_absolute() else ""
+    return Release.parse(found[1]) if (found := re.search(r"release (\d+\.\d+)", answer)) else None
 
 
 def read_nvcc() -> Nvcc | None:
     if not (found := find_nvcc()):
         return None
     path, variable = found
-    answer = programs.run([path, "--version"], _SECONDS).output if path.is_absolute() else ""
-    release = re.search(r"release (\d+\.\d+)", answer)
-    if not release:
-        return Nvcc(path, None, variable)
-    return Nvcc(path, Release.parse(release[1]), variable, _host_compiler(path, Release.parse(release[1])))
+    cuda = release_of(path)
+    return Nvcc(path, cuda, variable, cuda and _host_compiler(path, cuda))
 
 
 def _host_compiler(nvcc: Path, cuda: Release) -> HostCompiler | None:

@@ -10,6 +10,10 @@ from .driver import PCI_BUS, driver_fault, gpus_on_bus
 from .gpus import are_all_hidden, read_driver, read_nvml, visible_gpus
 
 
+def has_gpu() -> bool:
+    return has_suspect_gpu(lambda arch, driver: True)
+
+
 def has_suspect_gpu(is_suspect: Callable[[int, Release | None], bool], bus: Path = PCI_BUS) -> bool:
     """Put a card's architecture and the driver's CUDA to `is_suspect`, for the cards that this process can use.
 

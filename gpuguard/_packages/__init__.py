@@ -8,7 +8,10 @@ from . import (
     diffusers,
     flash_attn,
     flashinfer,
+    groundingdino,
     lightning,
+    mmcv,
+    onnxruntime,
     others,
     peft,
     sageattention,
@@ -25,7 +28,8 @@ from .profile import Profile
 
 # An application comes before those that it is built on, and a companion before those that it needs.
 _FOLDERS = (
-    *(comfyui, vllm, sglang, diffusers, transformers, peft, lightning, deepspeed, flashinfer, ctranslate2),
+    *(comfyui, vllm, sglang, diffusers, transformers, peft, lightning, deepspeed, flashinfer, ctranslate2, onnxruntime),
+    *(groundingdino, mmcv),
     *(torchvision, torchaudio, torchcodec, torchao, bitsandbytes, xformers, flash_attn, sageattention),
 )
 PROFILES: tuple[Profile, ...] = (*others.APPLICATIONS, *(folder.PROFILE for folder in _FOLDERS), *others.PROFILES)

@@ -1,6 +1,6 @@
 """The packages that have no code here. One that gains some gets a folder."""
 
-from .profile import Profile
+from .profile import ASTRAL, Profile
 
 
 def _from_source(name: str, *more_words: str) -> Profile:
@@ -19,7 +19,6 @@ APPLICATIONS = (
 PROFILES = (
     Profile("accelerate", ("accelerate",), answers="accelerate.utils.imports", may_be_hidden=False),
     Profile("datasets", ("datasets",), is_awaited=True),
-    Profile("onnxruntime", ("onnxruntime",), is_awaited=True),
     Profile("unsloth", ("unsloth", "unsloth_zoo")),
     Profile("cupy", ("cupy", "cupy_backends")),
     Profile("ultralytics", ("ultralytics",)),
@@ -32,8 +31,9 @@ PROFILES = (
     Profile("auto-gptq", words="auto_?gptq", compiled=("gptq",)),
     Profile("autoawq-kernels", words="awq_(?:ext|inference)", compiled=("awq_",)),
     Profile("transformer-engine-torch", words="transformer_engine", compiled=("transformer_engine",)),
-    _from_source("mamba-ssm", "selective_scan")._replace(modules=("mamba_ssm",)),
+    _from_source("mamba-ssm", "selective_scan")._replace(modules=("mamba_ssm",), prebuilt_at=ASTRAL),
     _from_source("natten")._replace(is_attention=True),
-    *map(_from_source, ("causal-conv1d", "mmcv", "gsplat")),
-    *map(_from_source, ("torch-scatter", "torch-sparse", "torch-cluster", "torch-spline-conv")),
+    *(_from_source(name)._replace(prebuilt_at=ASTRAL) for name in ("causal-conv1d", "torch-scatter")),
+    *map(_from_source, ("gsplat", "torch-sparse", "torch-cluster", "torch-spline-conv")),
+    *(Profile(name, prebuilt_at=ASTRAL) for name in ("detectron2", "pytorch3d")),
 )

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 from gpuguard._core.integration import Integration, PatchPoint
 
 SITE = "companions"  # of the packages that have no site of their own
+ASTRAL = "https://wheels.astral.sh/simple/{variant}/"
 
 
 class Profile(NamedTuple):
@@ -35,15 +36,18 @@ class Profile(NamedTuple):
     is_awaited: bool = False  # it can meet a fault before it imports any patched library, so the hook wakes for it
 
     kernels: str = ""  # the libraries without which it fails on the card, as a pattern for `glob`
+    has_fallback: bool = False  # the guard has one for all of those kernels
     imports_without_kernels: bool = False
     has_source_in_index: bool = False  # otherwise the index may hold an unrelated project by that name
+    prebuilt_at: str = ""  # an index with wheels of it for Linux, by the variant of torch
     needs_nvcc: bool | None = None  # to build code at run time. None: its files are left to say
     prebuilt_in: str = ""  # the distribution that spares it that
     uses_triton: bool = False
 
     @property
     def has_own_row(self) -> bool:
-        return self.integration is not None and self.integration.site in self.modules
+        """In the doctor's table."""
+        return bool(self.integration and self.integration.doctor and self.integration.site in self.modules)
 
     def part(self, name: str) -> Any:
         """None where it has no such part."""

@@ -38,7 +38,7 @@ def building(cuda, host=None, builder=None, **facts):
 
 
 TORCHAUDIO = Package("torchaudio", "2.8.0", needs="torchcodec")
-TOOLKITS = {"cuda-12.8": PurePosixPath("/usr/local/cuda-12.8/bin/nvcc")}
+TOOLKITS = (Nvcc(PurePosixPath("/usr/local/cuda-12.8/bin/nvcc"), Release(12, 8)),)
 OLD_XFORMERS = Package("xformers", "0.0.29.post3", moved_triton_api="JITFunction.src")
 ABI, AO, NVCC = "extension-abi-mismatch", "torchao-version-mismatch", "nvcc-version-mismatch"
 # A machine, and the code, the outcome and a pattern of the fix.
@@ -81,7 +81,7 @@ FAULTS = {
     "no nvcc": (linux(86, packages=building(None)), ("nvcc-missing", "fails", "cuda-toolkit-12-8")),
     "nvcc of another major release": (
         linux(86, packages=building("13.0", toolkits=TOOLKITS)),
-        (NVCC, "fails", r"^export CUDA_HOME=/usr/local/cuda-12\.8$"),
+        (NVCC, "repaired", r"^export CUDA_HOME=/usr/local/cuda-12\.8$"),
     ),
     "nvcc older than the card": (linux(120, packages=building("12.6")), (NVCC, "fails", "cuda-toolkit-12-8")),
     "nvcc without FlashInfer's flag": (

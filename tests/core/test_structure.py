@@ -66,6 +66,11 @@ def test_a_guard_imports_another_only_where_it_builds_on_that():
         ("vllm", "compile"),
         ("lightning", "hiding"),
         ("ctranslate2", "cuda_libraries"),
+        ("onnxruntime", "cuda_libraries"),
+        ("shown_errors", "tracebacks"),
+        ("comfyui", "shown_errors"),
+        ("mmcv", "hiding"),
+        *((name, "extensions") for name in ("torchvision", "groundingdino", "mmcv", "flashinfer", "deepspeed")),
         ("flash_attn", "diffusers"),
         ("sageattention", "diffusers"),
     }

@@ -35,7 +35,7 @@ def test_scripts_on_a_card_that_torch_has_no_code_for(machine):
     assert_outcome(holds, [0, 1, 2, 3])
     assert_outcome(holds_strictly, [0, 1, 2, 3])
     assert_outcome(cpu_only, [False, "torch.bfloat16", True])
-    assert_outcome(has_bug, None, ("guard-error", "warned"))
+    assert_outcome(has_bug, None, ("guard-error", "warned"), (LACKS, "raised"))
     assert "no kernel image" in has_bug["message"]
 
 
@@ -62,7 +62,7 @@ def test_scripts_that_may_not_borrow(machine):
     for outcome in (rank, disabled, uninstalled):
         assert "no kernel image" in outcome["text"]
         assert "GuardError" not in outcome["error"]
-    assert_outcome(disabled, None)
+    assert_outcome(disabled, None, (LACKS, "raised"))  # the script shows its error, which is then explained
     for outcome in refused:
         assert (outcome["error"][0], outcome["events"][-1]) == ("GuardError", [LACKS, "raised"])
 

@@ -76,6 +76,14 @@ def _match_toolkit(evidence: Evidence, shell: Shell) -> Advice:
 
 CAUSES = (
     Cause(
+        "build-lock-stale",
+        "An extension's build waits for a lock that a killed build has left.",
+        "torch.utils.cpp_extension marks a build with a file named `lock`, and removes it at the end. Older releases "
+        "wait for that file to go, for ever and without a word.",
+        "the job hangs in `file_baton.py`, and no build is running",
+        fix=("If no other build is running, delete the file named `lock` in the extension's build folder.",),
+    ),
+    Cause(
         "nvcc-missing",
         "A library builds CUDA code at run time, and finds no CUDA toolkit.",
         "torch's wheels bring CUDA's libraries, but not nvcc or all its headers. FlashInfer, DeepSpeed, DeepGEMM and "

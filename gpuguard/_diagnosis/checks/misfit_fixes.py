@@ -1,5 +1,7 @@
 """The diagnosis of a package that does not fit, with the version and the command that fix it."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuguard._compat.companions import builds_of, companion_install
@@ -10,7 +12,9 @@ from gpuguard._diagnosis.catalogue import describe
 from gpuguard._diagnosis.catalogue.advice import rebuild
 from gpuguard._diagnosis.commands import Advice, Shell
 from gpuguard._machine.companions import Package
-from gpuguard._packages import COMPANIONS
+from gpuguard._machine.inventory import installed_distributions
+from gpuguard._machine.sources import source_of
+from gpuguard._packages import COMPANIONS, profile_of
 
 from .machine_info import MachineInfo
 from .misfits import LACKS_ARCH, Misfit
@@ -54,8 +58,23 @@ def _replace(misfit: Misfit, machine: MachineInfo) -> Advice:
     else:
         archs = sorted({gpu.arch for gpu in machine.usable_gpus}) if misfit.code == LACKS_ARCH else []
         by_hand = rebuild(name, {"installed": installed, "torch": torch}, archs)
+        by_hand = [*by_hand, *_on_request(name, machine)]
     # Manual, so that `gpuguard fix` does not take the second way: nothing shows that the package is unused.
     return [*steps, one_of(machine.shell.fix(*by_hand).steps, _remove(name, Manual))]
+
+
+def _on_request(name: str, machine: MachineInfo) -> Iterator[Note]:
+    """What `gpuguard fix` does for an extension only when it is told to."""
+    package, cuda = installed_distributions().get(name), machine.build.cuda
+    if not (package and cuda and machine.has_usable_gpu):
+        return
+    if source_of(package)[0] and re.fullmatch(r"[a-z0-9-]+", name):
+        yield Note(f"`gpuguard fix --build {name}` builds it for you, checks the result and can undo it.")
+    if profile_of(name).prebuilt_at and not machine.shell.is_windows:
+        index = profile_of(name).prebuilt_at.format(variant=f"cu{cuda.major}{cuda.minor}")
+        yield Note(
+            f"A third party has wheels of it for some releases of torch: `gpuguard fix --extension-index {index}`"
+        )
 
 
 def _remove(name: str, words: type[Note | Manual]) -> list[Step]:

@@ -17,7 +17,7 @@ from gpuguard._packages import COMPANIONS, profile_of
 if TYPE_CHECKING:
     from gpuguard._machine.gpus import Gpu
 
-LACKS_ARCH = "extension-lacks-gpu-arch"
+LACKS_ARCH, UNBUILT = "extension-lacks-gpu-arch", "extension-built-without-cuda"
 
 
 class Misfit(NamedTuple):
@@ -33,7 +33,7 @@ class Misfit(NamedTuple):
 
 def find_misfit(package: Package, torch: TorchBuild) -> Misfit | None:
     """Why importing the package is expected to fail."""
-    name = f"{package.name} {package.version}".strip()
+    name = _title(package)
     code = profile_of(package.name).misfit_code or "extension-abi-mismatch"
     why = release_misfit(package.name, package.version, torch.version, _specifiers(package.torch_pin))
     if why and (package.name in COMPANIONS or package.why_unloadable or package.is_unexamined):
@@ -58,19 +58,30 @@ def find_missing_cuda_build(package: Package, torch: TorchBuild) -> Misfit | Non
         return None
     if package.takes_nearest_cuda and any(build.major == cuda.major for build in builds):
         return None
-    lack = f"has no library for CUDA {cuda}, which torch {torch.version} uses"
-    why = lack if builds else "is built without CUDA, so its operators fail on the card"
-    return Misfit("extension-abi-mismatch", package, f"{package.name} {package.version} {why}.")
+    lack = f"{_title(package)} has no library for CUDA {cuda}, which torch {torch.version} uses."
+    return Misfit("extension-abi-mismatch", package, lack) if builds else lack_of_cuda(package)
+
+
+def lack_of_cuda(package: Package) -> Misfit:
+    """A companion is then a published CPU wheel, and any other package a build that found no toolkit."""
+    code = "extension-abi-mismatch" if package.name in COMPANIONS else UNBUILT
+    return Misfit(code, package, f"{_title(package)} is built without CUDA, so it has no kernels for the card.")
+
+
+def lack_of_arch(package: Package, card: str) -> Misfit:
+    summary = f"{_title(package)} has no code for {card}."
+    return Misfit(LACKS_ARCH, package, summary, f"built for {' '.join(map(str, package.targets))}")
+
+
+def _title(package: Package) -> str:
+    return f"{package.name} {package.version}".strip()
 
 
 def find_missing_kernels(package: Package, torch: TorchBuild, gpus: Iterable[Gpu]) -> Misfit | None:
     if misfit := find_missing_cuda_build(package, torch):
         return misfit
     lacking = next((gpu for gpu in gpus if package.targets and not covers(package.targets, gpu.arch, torch.cuda)), None)
-    if lacking is None:
-        return None
-    summary = f"{package.name} {package.version} has no code for {lacking}."
-    return Misfit(LACKS_ARCH, package, summary, f"built for {' '.join(map(str, package.targets))}")
+    return lack_of_arch(package, str(lacking)) if lacking else None
 
 
 def find_rejection(library: Package, package: Package) -> Misfit | None:

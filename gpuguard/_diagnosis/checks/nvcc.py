@@ -1,17 +1,20 @@
 """Pure rules: nvcc against torch, the cards and the host compiler, for a package that builds CUDA code at run time."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import PurePath
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from gpuguard._compat.toolkits import Release, first_toolkit, last_toolkit
-from gpuguard._core.fixes import Manual, Note, Run, SetVariable, Step, one_of
+from gpuguard._compat.toolkits import Release, first_toolkit, last_toolkit, nvcc_wheels
+from gpuguard._core.fixes import Install, Manual, Note, Run, SetVariable, Step, one_of
 from gpuguard._core.record import Diagnosis
 from gpuguard._diagnosis.catalogue import describe
 from gpuguard._diagnosis.commands import Shell
 from gpuguard._machine.companions import Package
 from gpuguard._machine.gpus import Gpu
 from gpuguard._machine.nvcc import HostCompiler, Nvcc
+from gpuguard._machine.packages import installed_version
+from gpuguard._machine.toolkits import conda_for_nvcc, wheel_toolkits
 from gpuguard._machine.torch_build import TorchBuild
+from gpuguard._packages import profile_of
 
 _FIRST_WITH_TEMPLATE_STUB_FLAG = Release(12, 8)  # the first to take -static-global-template-stub
 
@@ -21,22 +24,18 @@ def diagnose_missing_nvcc(
     torch: TorchBuild,
     shell: Shell,
     nvcc: Nvcc | None = None,
-    toolkits: Mapping[str, PurePath] | None = None,
+    fitting: Nvcc | None = None,
 ) -> Diagnosis:
     assert torch.cuda is not None
     lack = f"{nvcc.variable or 'PATH'} leads to no nvcc that runs" if nvcc else "there is no nvcc"
-    return describe(
-        "nvcc-missing",
-        summary=f"{builder.name} {builder.version} builds CUDA code at run time, and {lack}.",
-        fix=shell.fix(*_use_toolkit(torch.cuda, shell, toolkits or {})),
-        nvcc=nvcc and nvcc.path,
-    )
+    summary = f"{builder.name} {builder.version}".strip() + f" builds CUDA code at run time, and {lack}."
+    return _needing_toolkit("nvcc-missing", summary, torch.cuda, fitting, [builder], shell, nvcc=nvcc and nvcc.path)
 
 
 def find_nvcc_faults(
     builders: Sequence[Package],
     nvcc: Nvcc | None,
-    toolkits: Mapping[str, PurePath],
+    toolkits: Sequence[Nvcc],
     torch: TorchBuild,
     gpus: Sequence[Gpu],
     shell: Shell,
@@ -44,20 +43,32 @@ def find_nvcc_faults(
     if not builders or torch.cuda is None:
         return
     if nvcc is None or nvcc.cuda is None:
-        yield diagnose_missing_nvcc(builders[0], torch, shell, nvcc, toolkits)
+        builder = max(builders, key=lambda each: bool(profile_of(each.name).needs_nvcc))
+        yield diagnose_missing_nvcc(builder, torch, shell, nvcc, fitting_toolkit(toolkits, torch, gpus, builders))
         return
-    users = ", ".join(f"{builder.name} {builder.version}" for builder in builders)
+    users = ", ".join(f"{builder.name} {builder.version}".strip() for builder in builders)
     if why := _why_unfit(nvcc.cuda, builders, torch.cuda, gpus):
         # A torch may run on a card that its own toolkit cannot name, such as sm_121 under CUDA 12.8.
         wanted = max([torch.cuda, *(_least_for(gpu, builders) for gpu in gpus)])
-        steps = _use_toolkit(wanted, shell, toolkits)
+        fitting, summary = fitting_toolkit(toolkits, torch, gpus, builders), f"nvcc {nvcc.cuda} {why}."
+        yield _needing_toolkit(
+            "nvcc-version-mismatch", summary, wanted, fitting, builders, shell, nvcc=nvcc.path, builds=users
+        )
     elif nvcc.host and nvcc.host.version > nvcc.host.newest_accepted:
-        why = f"takes {nvcc.host.name} up to {nvcc.host.newest_accepted}, and finds {nvcc.host.version}"
-        steps = _use_older_compiler(nvcc.host)
-    else:
-        return
-    summary = f"nvcc {nvcc.cuda} {why}."
-    yield describe("nvcc-version-mismatch", summary=summary, fix=shell.fix(*steps), nvcc=nvcc.path, builds=users)
+        summary = (
+            f"nvcc {nvcc.cuda} takes {nvcc.host.name} up to {nvcc.host.newest_accepted}, and finds {nvcc.host.version}."
+        )
+        fix = shell.fix(*_use_older_compiler(nvcc.host))
+        yield describe("nvcc-version-mismatch", summary=summary, fix=fix, nvcc=nvcc.path, builds=users)
+
+
+def fitting_toolkit(
+    toolkits: Sequence[Nvcc], torch: TorchBuild, gpus: Sequence[Gpu], builders: Sequence[Package] = ()
+) -> Nvcc | None:
+    """The one nearest to torch's own release."""
+    cuda = torch.cuda or Release(0, 0)
+    fitting = [each for each in toolkits if each.cuda and not _why_unfit(each.cuda, builders, cuda, gpus)]
+    return min(fitting, key=lambda each: abs((each.cuda or cuda).minor - cuda.minor), default=None)
 
 
 def _why_unfit(nvcc: Release, builders: Sequence[Package], torch: Release, gpus: Sequence[Gpu]) -> str | None:
@@ -79,9 +90,34 @@ def _least_for(gpu: Gpu, builders: Sequence[Package]) -> Release:
     return max(filter(None, (first_toolkit(gpu.arch), *asked)), default=Release(0, 0))
 
 
-def _use_toolkit(cuda: Release, shell: Shell, toolkits: Mapping[str, PurePath]) -> list[Step]:
-    if installed := toolkits.get(f"v{cuda}" if shell.is_windows else f"cuda-{cuda}"):
-        return [SetVariable("CUDA_HOME", str(installed.parent.parent))]
+def _needing_toolkit(
+    code: str,
+    summary: str,
+    cuda: Release,
+    fitting: Nvcc | None,
+    builders: Sequence[Package],
+    shell: Shell,
+    **found: Any,
+) -> Diagnosis:
+    """`gpuguard fix` fetches one only for a package that is known to need it."""
+    is_needed = any(profile_of(each.name).needs_nvcc for each in builders)
+    steps, wheels = (
+        _install_toolkit(cuda, shell),
+        nvcc_wheels(cuda, has_cccl=bool(installed_version("nvidia-cuda-cccl"))),
+    )
+    if fitting:
+        found["toolkit"] = home = fitting.path.parent.parent
+        by_guard = Note("The guard builds with this toolkit by itself. Without gpuguard, a whole one is needed.")
+        steps = [by_guard, *steps] if home in wheel_toolkits() else [SetVariable("CUDA_HOME", str(home))]
+    elif wheels:
+        steps = [one_of([Note("With gpuguard on, NVIDIA's wheels serve:"), Install(wheels, no_deps=True)], steps)]
+    elif is_needed and not shell.is_windows and conda_for_nvcc(cuda):
+        found["conda-forge"] = cuda
+        steps = [Note("`gpuguard fix` can fetch it from conda-forge, without root. Otherwise:"), *steps]
+    return describe(code, summary=summary, fix=shell.fix(*steps, is_exact=is_needed), **found)
+
+
+def _install_toolkit(cuda: Release, shell: Shell) -> list[Step]:
     conda: list[Step] = [
         Note("Or, under conda:"),
         Run(("conda", "install", "-c", "conda-forge", f"cuda-toolkit={cuda}")),

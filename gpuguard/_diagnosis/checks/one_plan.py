@@ -17,7 +17,7 @@ from .torch_fixes import Planned, planned
 
 def follows_torch(name: str) -> bool:
     """Whether the release to install depends on the build of torch."""
-    return owner_of(name).name in STACK or (name.startswith("nvidia-") and "nvcc" not in name)
+    return owner_of(name).name in STACK or (name.startswith("nvidia-") and "nvcc-cu" not in name)
 
 
 def joint_request(diagnoses: Iterable[Diagnosis]) -> Request | None:

@@ -34,16 +34,18 @@ def check_packages(machine: MachineInfo) -> Iterator[Finding]:
     }
     found = {name: misfits.find_misfit(package, machine.build) for name, package in packages.items()}
     needed = {package.needs for package in packages.values()}
+    can_do_without = all(package.has_other_means for package in packages.values() if package.needs)
+    without_needed: Outcome = "falls back" if can_do_without else "fails"
     for name, package in packages.items():
         if misfit := found[name]:
-            yield _finding(machine, misfit, "fails" if name in needed else "falls back")
+            yield _finding(machine, misfit, without_needed if name in needed else "falls back")
             continue
         if machine.has_usable_gpu and (
             lack := misfits.find_missing_kernels(package, machine.build, machine.usable_gpus)
         ):
-            yield _finding(machine, lack, "fails")
+            yield _finding(machine, lack, package.without_kernels)
         if package.needs and package.needs not in packages:
-            yield _finding(machine, misfits.missing_need(package), "fails")
+            yield _finding(machine, misfits.missing_need(package), without_needed)
         for rejection in filter(None, (misfits.find_rejection(library, package) for library in packages.values())):
             yield _finding(machine, rejection, "falls back")
 
@@ -61,7 +63,12 @@ def check_nvcc(machine: MachineInfo) -> Iterator[Finding]:
     if torch and gpus:
         is_certain = any(profile_of(each.name).needs_nvcc for each in around.builders)  # others may build on request
         for fault in find_nvcc_faults(around.builders, around.nvcc, around.toolkits, torch, gpus, machine.shell):
-            yield Finding(fault, {SITE: "fails"}) if is_certain else Finding(replace(fault, severity="warning"))
+            if "toolkit" in fault.evidence:
+                yield Finding(replace(fault, severity="warning"), {SITE: "repaired"})
+            elif is_certain:
+                yield Finding(fault, {SITE: "fails"})
+            else:
+                yield Finding(replace(fault, severity="warning"))
 
 
 def check_allocator(machine: MachineInfo) -> Iterator[Finding]:

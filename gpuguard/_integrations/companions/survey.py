@@ -3,7 +3,8 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import PurePath
+from pathlib import Path
+from typing import Any
 
 from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._machine.companions import Package, read_package
@@ -23,7 +24,7 @@ class Surroundings:
     packages: Mapping[str, Package] = field(default_factory=dict, hash=False)  # the companions, and all that need torch
     builders: tuple[Package, ...] = ()  # those that compile CUDA code at run time
     nvcc: Nvcc | None = None  # read only where there is a builder
-    toolkits: Mapping[str, PurePath] = field(default_factory=dict, hash=False)
+    toolkits: tuple[Nvcc, ...] = ()
     allocator_settings: Mapping[str, str] = field(default_factory=dict, hash=False)
 
 
@@ -36,7 +37,7 @@ def read_surroundings(machine: MachineInfo) -> Surroundings:
         packages,
         builders,
         read_nvcc() if wants_nvcc else None,
-        installed_toolkits() if wants_nvcc else {},
+        tuple(installed_toolkits()) if wants_nvcc else (),
         {name: os.environ[name] for name in _ALLOCATOR_VARIABLES if name in os.environ},
     )
 
@@ -59,8 +60,17 @@ def _read_packages(machine: MachineInfo, distributions: Mapping[str, Distributio
                 pattern = profile_of(name).kernels.format(cuda=str(machine.torch.cuda).replace(".", ""))
                 kernels = extension.libraries if extension else folder.glob(pattern) if folder and pattern else ()
                 targets = {target for path in kernels if machine.has_usable_gpu for target in read_targets(path)}
-                packages[name] = replace(package, targets=tuple(sorted(targets)))
+                packages[name] = replace(
+                    package, targets=tuple(sorted(targets)), without_kernels=_without_kernels(package, folder, machine)
+                )
     return packages
+
+
+def _without_kernels(package: Package, folder: Path | None, machine: MachineInfo) -> Any:
+    profile, archs = profile_of(package.name), {gpu.arch for gpu in machine.usable_gpus}
+    if folder and archs and (ask := getattr(profile.part("files"), "without_kernels", None)):
+        return ask(package, folder, archs, machine.build.cuda)
+    return "falls back" if profile.has_fallback else "fails"
 
 
 def _builds(package: Package, distributions: Mapping[str, Distribution]) -> bool:

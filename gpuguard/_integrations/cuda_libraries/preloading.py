@@ -3,7 +3,7 @@
 import ctypes
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from gpuguard._core import policy
@@ -44,6 +44,17 @@ def unfound_fault(libraries: Sequence[Path], user: str, replaces: type[Exception
     from .advice import diagnose_unfound
 
     return Fault(diagnose_unfound(libraries, user, search_path(), this_shell()), SITE, f"loading {user}", replaces)
+
+
+def load_unfound(libraries: Iterable[Path], user: str) -> Fault | None:
+    """For native code that is about to ask for these by name. None: they were loaded already."""
+    if not (unloaded := [library for library in libraries if not is_loaded(library.name)]):
+        return None
+    fault, wheels = unfound_fault(unloaded, user, RuntimeError), wheel_libraries()
+    fault.check_allowed("repair", how=REPAIR)
+    for library in unloaded:
+        preload(library, wheels)
+    return fault
 
 
 def supply(missing: str, asked_for: str, error: Exception, supplied: list[Path]) -> Fault | None:

@@ -27,6 +27,19 @@ def is_ready_only_for_absence(error: BaseException) -> bool:
     return False
 
 
+def is_caught(error: BaseException) -> bool:
+    """Whether an import that is under way lies in a `try` that would go on after this error."""
+    kinds = {kind.__name__ for kind in type(error).__mro__}
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _MACHINERY:
+            handlers = (each for group in _handlers_around(frame, line) for each in group if _caught_by(each) & kinds)
+            if any(not any(isinstance(node, ast.Raise) for node in ast.walk(each)) for each in handlers):
+                return True
+            if frame.f_code.co_name != "<module>":
+                break
+    return False
+
+
 def _handlers_around(frame: FrameType, line: int) -> Iterator[list[ast.ExceptHandler]]:
     """Those of each `try` whose body holds the line, the innermost first."""
     try:

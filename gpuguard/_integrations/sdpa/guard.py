@@ -45,6 +45,21 @@ def on_forced() -> None:
         _site.step_in("CUDA", "CPU")
 
 
+def _watch_math_backend(patches: Patches) -> None:
+    """Only the calls for which torch has chosen that backend pass here."""
+    from gpuguard._core.dispatcher import Kernels
+
+    def attend(*args: Any, **kwargs: Any) -> Any:
+        from . import long_bfloat16
+
+        return long_bfloat16.attend(patches, *args, **kwargs)
+
+    kernels = Kernels()
+    patches.on_undo(kernels.remove)
+    for key in ("AutogradCUDA", "CUDA"):
+        kernels.register("aten::_scaled_dot_product_attention_math", key, attend)
+
+
 class _Site:
     def __init__(self, torch: ModuleType, patches: Patches) -> None:
         self._torch = torch
@@ -83,6 +98,8 @@ class _Site:
                 self.step_in("CUDA")
             elif any(lacks_flash(torch, arch) for arch in arches):
                 self._watch_math_switch()
+            if has_old and not borrowing.fault:
+                _watch_math_backend(patches)
             if has_new:
                 from . import cudnn_guard
 

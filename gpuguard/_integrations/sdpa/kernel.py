@@ -19,7 +19,7 @@ from gpuguard._borrowing.state import borrowing
 from gpuguard._compat.attention import FIRST_FLASH
 from gpuguard._core import notices, policy, tracing
 from gpuguard._core.containment import contained
-from gpuguard._core.dispatcher import Kernels, backend_key
+from gpuguard._core.dispatcher import Kernels, key_after_backend_select
 from gpuguard._core.ladder import Detour, Fault, forced_fault
 from gpuguard._core.notices import Notice
 from gpuguard._core.patches import Patches
@@ -71,7 +71,7 @@ def _attention(patches: Patches, *args: Any, **kwargs: Any) -> Tensor:
     if notice is None:
         return _torchs_own(call)
     if is_traced(call.query):
-        _bypass_autograd_cache(patches)
+        bypass_autograd_cache(patches)
         call = call._replace(query=notices.emit_at_runtime(notices.register(notice), call.query))
     else:
         notice.give()
@@ -91,7 +91,7 @@ def _on_borrowed_kernels(call: fallback.SdpaCall, patches: Patches) -> Tensor:
     if not call.is_valid() or not (may_choose or _lacks_backends(query.device) or _has_a_backend(call)):
         return _torchs_own(call)
     if is_traced(query):
-        _bypass_autograd_cache(patches)
+        bypass_autograd_cache(patches)
     if may_choose and fallback.HAS_CPU_FLASH and _choose(call) is Backend.FLASH:
         return fallback.by_cpu_flash(call)
     return fallback.attention(call)
@@ -200,7 +200,7 @@ def _switched_on(backend: str) -> Iterator[None]:
             switch(was_on)
 
 
-def _bypass_autograd_cache(patches: Patches) -> None:
+def bypass_autograd_cache(patches: Patches) -> None:
     """That cache is keyed above the dispatcher, so it would hand this stand-in to a process that has no need of it."""
     config: Any = sys.modules.get("torch._functorch.config")
     if getattr(config, "enable_autograd_cache", False):
@@ -211,7 +211,7 @@ def _bypass_autograd_cache(patches: Patches) -> None:
 def _multi_head_attention(query: Tensor, *args: Any, **kwargs: Any) -> Any:
     """The inference path of nn.MultiheadAttention asks for a backend by itself, before it calls SDPA."""
     operator = torch.ops.aten._native_multi_head_attention.default
-    run = functools.partial(operator._op_dk, backend_key(query), query, *args, **kwargs)
+    run = functools.partial(operator._op_dk, key_after_backend_select([query]), query, *args, **kwargs)
 
     def with_math() -> Any:
         with _switched_on("math"):

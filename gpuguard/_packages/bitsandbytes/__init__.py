@@ -1,15 +1,21 @@
 """bitsandbytes."""
 
-from gpuguard._core.integration import PatchPoint
+from gpuguard._core.integration import Integration, PatchPoint
 
-from ..profile import Profile, quirks
+from ..profile import SITE as COMPANIONS_SITE
+from ..profile import Profile
 
+SITE = "bitsandbytes"
+_POINTS = (
+    PatchPoint("bitsandbytes.*", "guard:supply_perf_model", "failure", COMPANIONS_SITE),
+    PatchPoint("bitsandbytes.cextension", "native:patch"),
+)
 PROFILE = Profile(
     "bitsandbytes",
     ("bitsandbytes",),
     __name__,
     ("builds", "files", "causes"),
-    quirks(__name__, PatchPoint("bitsandbytes.*", "guard:supply_perf_model", "failure")),
+    Integration(SITE, __name__, _POINTS, is_bypassed_on_retry=False),
     tested=("0.44.1", "0.48.2"),
     words="bitsandbytes",
     compiled=("bitsandbytes",),

@@ -59,15 +59,10 @@ def _loading_first(create: Callable[..., None], ctranslate2: ModuleType) -> Call
 
 
 def _load_libraries(ctranslate2: ModuleType) -> None:
-    from gpuguard._integrations.cuda_libraries.preloading import REPAIR, is_loaded, preload, unfound_fault
+    from gpuguard._integrations.cuda_libraries.preloading import REPAIR, load_unfound
     from gpuguard._machine.gpus import visible_gpus
 
     names = needed_libraries(Path(ctranslate2.__path__[0]), ctranslate2.__version__)
-    wheels = wheel_libraries()
-    libraries = [library for library in out_of_reach(names, wheels) if not is_loaded(library.name)]
-    if libraries and visible_gpus():
-        fault = unfound_fault(libraries, "CTranslate2", RuntimeError)
-        fault.check_allowed("repair", how=REPAIR)
-        for library in libraries:
-            preload(library, wheels)
+    libraries = out_of_reach(names, wheel_libraries())
+    if fault := libraries and visible_gpus() and load_unfound(libraries, "CTranslate2"):
         fault.record_repair(REPAIR)

@@ -1,12 +1,19 @@
 """FlashInfer."""
 
-from ..profile import Profile
+from gpuguard._core.integration import PatchPoint
 
+from ..profile import Profile, quirks
+
+_POINTS = (
+    PatchPoint("flashinfer", "guard:supply_toolkit", "before"),
+    PatchPoint("vllm", "guard:hide_from_vllm", "before"),
+)
 PROFILE = Profile(
     "flashinfer-python",
     ("flashinfer",),
     __name__,
     ("files",),
+    quirks(__name__, *_POINTS),
     words="flashinfer",
     compiled=("flashinfer",),
     is_attention=True,

@@ -20,7 +20,7 @@ PARAMETERS = frozenset(
     (
         *("q", "k", "v", "tensor_layout", "is_causal", "sm_scale", "return_lse", "attn_mask"),
         *("cu_seqlens_q", "cu_seqlens_k", "max_seqlen_q", "max_seqlen_k"),
-        *("smooth_k", "smooth_v", "quantization_backend", "qk_quant_gran", "pv_accum_dtype"),
+        *("smooth_k", "smooth_v", "quantization_backend", "qk_quant_gran", "pv_accum_dtype", "per_block_mean"),
     )
 )
 

@@ -1,7 +1,10 @@
 """The guard on SageAttention's entry points. A call falls back as a whole, and never kernel by kernel."""
 
+import functools
 import sys
+from collections.abc import Callable
 from types import ModuleType
+from typing import Any
 
 from gpuguard._attention import package_faults
 from gpuguard._attention.function_guard import guard, guard_functions
@@ -33,6 +36,24 @@ def patch(package: ModuleType, patches: Patches) -> None:
     for name in library.functions:
         if core and name in vars(core) and name not in inner:
             patches.set(core, name, vars(package)[name])
+    if library.is_sage_1 and _SITE in policy.settings.provided:
+        for name, function in _guarded(stand_ins.lacking_from(package), stand_ins.why_missing).items():
+            for module in filter(None, (package, core)):
+                patches.add(module, name, function)
+
+
+@functools.cache
+def supplied_sage_3() -> dict[str, Callable[..., Any]]:
+    return _guarded(stand_ins.sage_3(), stand_ins.why_sage_3_is_missing)
+
+
+def _guarded(functions: dict[str, Callable[..., Any]], why: Callable[[], Diagnosis]) -> dict[str, Callable[..., Any]]:
+    """Functions of a package that is not there, on the fallback."""
+    module = new_module(_SITE)
+    stand_ins.fill(module)
+    library = Sage(module)
+    library.unusable = why
+    return {name: guard(library, name, function, None) for name, function in functions.items()}
 
 
 def import_without_kernels(failure: FailedImport, patches: Patches) -> ModuleType | None:

@@ -12,6 +12,13 @@ from . import VERSION
 def provide(patches: Patches) -> None:
     modules = {"sageattention": _fill_package, "sageattention.core": _fill_core}
     Provider(modules, {"sageattention": VERSION}).install(patches)
+    Provider({"sageattn3": _fill_sage_3, "sageattn3.api": _fill_sage_3}, {"sageattn3": "1.0.0"}).install(patches)
+
+
+def _fill_sage_3(module: ModuleType) -> None:
+    from .guard import supplied_sage_3
+
+    vars(module).update(supplied_sage_3())
 
 
 def _fill_package(package: ModuleType) -> None:

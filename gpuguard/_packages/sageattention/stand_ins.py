@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from gpuguard._attention import package_faults
+from gpuguard._attention.faults import describe
 from gpuguard._attention.supplied import missing_function, signature
 from gpuguard._core.record import Diagnosis
 
@@ -34,6 +35,9 @@ _SAGE_2 = {
 }
 
 
+_SAGE_3 = signature("q k v", takes_any_keyword=True, attn_mask=None, is_causal=False, per_block_mean=True)
+
+
 @functools.cache
 def why_missing() -> Diagnosis:
     return package_faults.missing("SageAttention", "sageattention", sage_steps)
@@ -42,3 +46,19 @@ def why_missing() -> Diagnosis:
 def fill(module: ModuleType, why: Callable[[], Diagnosis] = why_missing, *, is_sage_1: bool = False) -> None:
     for name, parameters in (_SAGE_1 if is_sage_1 else _SAGE_2).items():
         setattr(module, name, missing_function(name, parameters, why))
+
+
+def lacking_from(package: ModuleType) -> dict[str, Callable[..., Any]]:
+    """Sage 2's functions that an installed Sage 1 does not have."""
+    names = _SAGE_2.keys() - vars(package).keys()
+    return {name: missing_function(name, _SAGE_2[name], why_missing) for name in names}
+
+
+@functools.cache
+def why_sage_3_is_missing() -> Diagnosis:
+    fix = "Build `sageattn3` from SageAttention's repository. It runs only on Blackwell cards."
+    return describe("attention-package-missing", "The program asks for SageAttention 3, which is not installed.", fix)
+
+
+def sage_3() -> dict[str, Callable[..., Any]]:
+    return {"sageattn3_blackwell": missing_function("sageattn3_blackwell", _SAGE_3, why_sage_3_is_missing)}

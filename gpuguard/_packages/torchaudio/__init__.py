@@ -9,7 +9,7 @@ PROFILE = Profile(
     ("torchaudio",),
     __name__,
     ("builds", "files"),
-    quirks(__name__, PatchPoint("torchaudio._torchcodec", "guard:explain_failures", releases=">=2.9")),
+    quirks(__name__, PatchPoint("torchaudio._torchcodec", "guard:patch", releases=">=2.9")),
     tested=("2.6.0", "2.9.0"),
     words="torchaudio",
     compiled=("torchaudio",),

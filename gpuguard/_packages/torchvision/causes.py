@@ -3,7 +3,9 @@
 from gpuguard._diagnosis.catalogue.entries import ErrorPattern, Weight
 
 PATTERNS = (
-    ErrorPattern("extension-abi-mismatch", "Couldn't load custom C++ ops"),
+    ErrorPattern(
+        "extension-abi-mismatch", "Couldn't load custom C++ ops", "'_OpNamespace' 'image' object has no attribute"
+    ),
     ErrorPattern(
         "extension-abi-mismatch",
         "Failed to load image Python extension: {PATH}: undefined symbol",
