@@ -1,5 +1,6 @@
 """What a card rejects and the CPU would take. To accept it would hide a bug until the machine was repaired."""
 
+import functools
 import re
 
 import torch
@@ -52,10 +53,20 @@ def check_types(operator: Operator, arguments: Arguments, cards: list[Tensor]) -
     elif is_half and operator.is_among(_TAKES_ONE_TYPE):
         if other := next((tensor.dtype for tensor in cards if tensor.dtype is not dtype), None):
             raise RuntimeError(f"expected scalar type {dtype} but found {other}")
-    elif dtype is torch.bfloat16 and operator.is_among(_TRANSFORMS):
+    elif dtype is torch.bfloat16 and operator.is_among(_TRANSFORMS) and not _transforms_bfloat16():
         raise RuntimeError(f"cuFFT does not take {dtype}")
     elif dtype in (torch.float16, torch.complex32) and operator.is_among(_TRANSFORMS):
         sizes = [cards[0].shape[dim] for dim in arguments["dim"]]
         sizes[-1:] = [arguments["last_dim_size"]] if "last_dim_size" in arguments else sizes[-1:]
         if any(size & (size - 1) for size in sizes):
             raise RuntimeError(f"cuFFT takes only sizes that are powers of two in half precision, but got {sizes}")
+
+
+@functools.cache
+def _transforms_bfloat16() -> bool:
+    """Later releases do, and their meta device agrees with a card."""
+    try:
+        torch.fft.rfft(torch.empty(2, dtype=torch.bfloat16, device="meta"))
+    except RuntimeError:
+        return False
+    return True

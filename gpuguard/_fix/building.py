@@ -1,7 +1,9 @@
 """Making a wheel, outside the environment. It is then installed, checked and undone as any other."""
 
 import base64
+import csv
 import hashlib
+import io
 import os
 import shutil
 import sysconfig
@@ -14,7 +16,7 @@ from gpuguard._core.fixes import SetVariable
 from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._diagnosis.checks.nvcc import fitting_toolkit
 from gpuguard._machine.nvcc import installed_toolkits, nvcc_in
-from gpuguard._machine.sources import local_source
+from gpuguard._machine.sources import REBUILT_FROM, local_source
 from gpuguard._machine.toolkits import FROM_CONDA_FORGE, conda_for_nvcc
 from gpuguard._packages import profile_of
 from gpuguard._toolchain.toolkit_home import home_for
@@ -28,7 +30,7 @@ _LEFT_BY_BUILDS = shutil.ignore_patterns("*.egg-info", "*.cpython-*.so", "*.cp3*
 
 
 def build_wheel(name: str, source: str, machine: MachineInfo, out: Path, runner: Runner) -> None:
-    home = _toolkit(machine, runner)
+    home, origin = _toolkit(machine, runner), source
     if folder := local_source(source):
         source = str(_clean_copy(folder, runner.scratch / f"source of {name}".replace(" ", "-")))
     settings = getattr(profile_of(name).part("causes"), "BUILD_SETTINGS", ())
@@ -43,6 +45,32 @@ def build_wheel(name: str, source: str, machine: MachineInfo, out: Path, runner:
     options = ("--verbose", "--no-deps", "--no-build-isolation", "--no-cache-dir", "--no-binary", name)
     command = any_pip().command("wheel", *options, "--wheel-dir", str(out), source)
     runner.run(f"Building {name}, which can take long", Command(command.arguments, {**command.variables, **variables}))
+    _note_source(next(out.glob("*.whl")), origin)
+
+
+def _note_source(file: Path, source: str) -> None:
+    """Installed from a folder of wheels, it would no longer say where it came from."""
+    draft = file.rename(file.with_suffix(".draft"))
+    with zipfile.ZipFile(draft) as built, zipfile.ZipFile(file, "w") as wheel:
+        info = next(name.split("/")[0] for name in built.namelist() if name.endswith(".dist-info/WHEEL"))
+        for entry in built.infolist():
+            if entry.filename != f"{info}/RECORD":
+                wheel.writestr(entry, built.read(entry))
+        wheel.writestr(f"{info}/{REBUILT_FROM}", source)
+        _write_record(wheel, info)
+    draft.unlink()
+
+
+def _write_record(wheel: zipfile.ZipFile, info: str) -> None:
+    csv.writer(listing := io.StringIO()).writerows(
+        [*(_row(wheel, each) for each in wheel.infolist() if not each.is_dir()), (f"{info}/RECORD", "", "")]
+    )
+    wheel.writestr(f"{info}/RECORD", listing.getvalue())
+
+
+def _row(wheel: zipfile.ZipFile, entry: zipfile.ZipInfo) -> tuple[str, str, int]:
+    digest = base64.urlsafe_b64encode(hashlib.sha256(wheel.read(entry)).digest()).decode().rstrip("=")
+    return entry.filename, f"sha256={digest}", entry.file_size
 
 
 def _clean_copy(folder: Path, copy: Path) -> Path:
@@ -78,7 +106,7 @@ def _fetch_from_conda_forge(cuda: Release, prefix: Path, runner: Runner) -> Path
 def pack_nvcc(cuda: Release, out: Path, runner: Runner) -> None:
     """NVIDIA's wheels have no nvcc before CUDA 13. This one is laid out as theirs are."""
     prefix, module = _fetch_from_conda_forge(cuda, runner.scratch / "nvcc", runner), FROM_CONDA_FORGE.replace("-", "_")
-    info, listing = f"{module}-{cuda}.dist-info", []
+    info = f"{module}-{cuda}.dist-info"
     texts = {
         "METADATA": f"Metadata-Version: 2.1\nName: {FROM_CONDA_FORGE}\nVersion: {cuda}\n",
         "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-any\n",
@@ -89,10 +117,7 @@ def pack_nvcc(cuda: Release, out: Path, runner: Runner) -> None:
             wheel.write(file, f"{module}/{name}")
         for name, text in texts.items():
             wheel.writestr(f"{info}/{name}", text)
-        for entry in wheel.infolist():
-            digest = base64.urlsafe_b64encode(hashlib.sha256(wheel.read(entry)).digest()).decode().rstrip("=")
-            listing.append(f"{entry.filename},sha256={digest},{entry.file_size}\n")
-        wheel.writestr(f"{info}/RECORD", "".join([*listing, f"{info}/RECORD,,\n"]))
+        _write_record(wheel, info)
 
 
 def _compilers_files(prefix: Path) -> Iterator[tuple[str, Path]]:

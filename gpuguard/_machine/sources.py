@@ -9,9 +9,13 @@ from gpuguard._packages import profile_of
 
 from .inventory import Distribution, read_text
 
+REBUILT_FROM = "gpuguard-source.txt"  # in the metadata of what `gpuguard fix --build` has made
+
 
 def source_of(package: Distribution) -> tuple[str, str]:
     """The source as pip takes it, or else why there is none. A namesake on an index may be anyone's code."""
+    if source := read_text(package.folder / REBUILT_FROM):
+        return source, ""
     try:
         origin = json.loads(read_text(package.folder / "direct_url.json") or "{}")
         url, vcs = origin.get("url", ""), origin.get("vcs_info")

@@ -10,7 +10,6 @@ def test_fp8_products(machine):
     assert machine(gpu="t4").run("extension_products:scaled_products").actions > FELL_BACK
 
 
-@pytest.mark.stack("2.8", "2.16")
 def test_grouped_products(machine):
     assert machine(gpu="t4").run("extension_products:grouped_products").actions == FELL_BACK
 

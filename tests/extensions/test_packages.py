@@ -65,9 +65,8 @@ def test_bitsandbytes_takes_a_sibling_library_or_else_torch(machine, tmp_path):
     "codec", [("soundfile==0.13.1", "cffi", "pycparser"), pytest.param(("av==16.0.1",), marks=pytest.mark.thorough)]
 )
 def test_torchaudio_reads_and_writes_without_torchcodec(machine, codec):
-    outcome = machine(overlays=[overlay("torchaudio==2.9.0"), overlay(*codec)]).run(
-        "extension_packages:audio", len(codec) == 1
-    )
+    here = machine(overlays=[overlay(*codec)])
+    outcome = here.run("extension_packages:audio", len(codec) == 1, str(overlay("torchaudio==2.9.0")))
     assert ("torchcodec-missing", "fell-back") in outcome.actions
 
 

@@ -15,7 +15,14 @@ from torch.testing import assert_close
 import gpuguard
 
 
-def audio(is_ffmpeg):
+def audio(is_ffmpeg, site):
+    """torchaudio 2.9 without its compiled part, which needs torch 2.9 and plays no role in reading a file."""
+    Path("torchaudio").mkdir()
+    Path("torchaudio/_torchcodec.py").write_bytes(Path(site, "torchaudio", "_torchcodec.py").read_bytes())
+    Path("torchaudio/__init__.py").write_text(
+        "from ._torchcodec import load_with_torchcodec as load, save_with_torchcodec as save"
+    )
+    importlib.invalidate_caches()
     import torchaudio
 
     whole = torch.randint(-32768, 32768, (2, 4000), dtype=torch.int16)

@@ -1,5 +1,7 @@
 """What an older card lacks, against float64."""
 
+import gpuguard  # isort: skip
+
 import itertools
 import os
 
@@ -7,7 +9,6 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-import gpuguard
 from tests.jobs.scenarios import actions
 
 FP8 = torch.float8_e4m3fn

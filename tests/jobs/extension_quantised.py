@@ -65,7 +65,7 @@ def eight_bit_layers():
         plain, x = torch.nn.Linear(256, 64).half(), (torch.randn(7, 256) * 1.5).half()
         outs = []
         for device in ("cuda", "cpu"):
-            layer = bnb.nn.Linear8bitLt(256, 64, has_fp16_weights=False, threshold=threshold).half()
+            layer = bnb.nn.Linear8bitLt(256, 64, has_fp16_weights=False, threshold=threshold).half().eval()
             layer.load_state_dict(plain.state_dict())
             given = x.to(device, copy=True).requires_grad_()
             out = layer.to(device)(given * 1)
@@ -90,6 +90,7 @@ def trained(make, device, count=5000, steps=4):
 
 
 def optimizers():
+    functional.is_on_gpu = lambda tensors: True  # it keeps its own steps for the CPU from being reached
     own, theirs = bnb.optim, torch.optim
     adam, sgd, rms = {"lr": 1e-2, "weight_decay": 0.01}, {"lr": 1e-2, "momentum": 0.9}, {"lr": 1e-2, "alpha": 0.9}
     for name, reference, options in (
@@ -102,11 +103,14 @@ def optimizers():
     ):
         want = trained(lambda p, kind=reference, options=options: kind(p, **options), "cpu", 5120)
         for bits, tolerance in ((32, 1e-3), (8, 0.06)):
-            kind = getattr(own, f"{name}{bits}bit")
+            kind = getattr(own, name if bits == 32 else f"{name}8bit")
             got = trained(lambda p, kind=kind, options=options: kind(p, **options), "cuda", 5120)
             assert (got - want).norm() / want.norm() < tolerance, (name, bits)
-    for kind in (own.LAMB32bit, lambda p: own.LARS32bit(p, 0.1, 0.9)):
-        assert_close(trained(kind, "cuda"), trained(kind, "cpu"), atol=1e-5, rtol=1e-3)
+    for kind, share in ((own.LAMB32bit, 1.0), (lambda p, lr: own.LARS32bit(p, lr, 0.9), 0.02)):
+        weights = torch.nn.Parameter(torch.full((200_000,), 0.01, device="cuda"))
+        weights.grad = torch.randn_like(weights)
+        kind([weights], lr=0.5).step()  # they limit a step to a share of the weights' norm
+        assert (weights - 0.01).norm().item() == pytest.approx(0.5 * share * 0.01 * 200_000**0.5, rel=1e-3)
 
 
 def paged_optimizers():

@@ -68,7 +68,7 @@ def with_an_unlike_card():
 
 def locks():
     """A killed owner's lock is taken over, by one waiter. A live owner's is waited for."""
-    hold = "import os, sys; os.open('lock', os.O_CREAT | os.O_EXCL); print(flush=True); sys.stdin.read(); os.remove('lock')"
+    hold = "import os, sys; file = open('lock', 'x'); print(flush=True); sys.stdin.read(); os.remove('lock')"
 
     def build_once(_):
         baton = cpp_extension.FileBaton("lock")

@@ -1,5 +1,7 @@
 """torchvision's operators in torch, against the CPU kernels of a torchvision that works."""
 
+import gpuguard  # isort: skip
+
 import itertools
 
 import pytest
@@ -7,8 +9,6 @@ import torch
 import torchvision
 from torch.testing import assert_close
 from torchvision import ops
-
-import gpuguard
 
 
 def boxes(count, generator):

@@ -53,7 +53,7 @@ def spoil(folder, pattern, how):
 
 
 def was_repaired(*codes):
-    assert actions() == {(code, "repaired") for code in codes}, gpuguard.report()
+    assert actions() == {(code, "repaired") for code in codes}, str(gpuguard.report()["events"])
 
 
 @contextlib.contextmanager

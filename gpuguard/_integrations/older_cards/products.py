@@ -50,7 +50,7 @@ def _diagnose(error: Exception, name: str, device: torch.device) -> Diagnosis | 
     major, minor = torch.cuda.get_device_capability(device)
     card = name_gpu(major * 10 + minor)
     if "grouped" in name:
-        fix = "torch 2.9 and later have one for sm_80 and later. Otherwise choose the model's plain loop over experts."
+        fix = "Upgrade torch: from 2.9 it has one for every card."
         return describe("dtype-unsupported-on-gpu", summary=f"This torch has no grouped product for {card}.", fix=fix)
     fix = "Turn off the application's fp8 arithmetic. The weights can still be stored in fp8."
     return describe("dtype-unsupported-on-gpu", summary=f"{card} has no fp8 products.", fix=fix, feature="float8")

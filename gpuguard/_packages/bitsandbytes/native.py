@@ -4,10 +4,11 @@ Everything reaches the kernels through `cextension.lib`, also those who pass by 
 """
 
 import ctypes
+import inspect
 import sys
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -40,17 +41,40 @@ def patch(cextension: ModuleType, patches: Patches) -> None:
         return
     else:
         fault = _fault(own, lacking)
-    if "bitsandbytes.functional" in sys.modules and hasattr(sys.modules["bitsandbytes.functional"], "lib"):
-        fault.warn("left it, since bitsandbytes was imported before gpuguard")
-    elif sibling := not fault.is_forced and policy.allows("repair") and _load_sibling(cextension, archs, cuda):
-        patches.set(cextension, "lib", sibling)
+    # Later releases declare the functions' arguments as they are imported, which a library that is loaded later misses.
+    is_declared = hasattr(sys.modules.get("bitsandbytes.backends.cuda.ops"), "_setup_ctypes")
+    may_repair = policy.allows("repair") and not (fault.is_forced or is_declared)
+    if sibling := may_repair and _load_sibling(cextension, archs, cuda):
+        _replace_everywhere(cextension.lib, sibling, patches)
         fault.record_repair(f"repaired by loading its {Path(sibling._lib._name).name}; its own kernels run")
     elif own and len(lacking) < len(archs) and not fault.is_forced:
         fault.warn("left it, since it serves another of the cards")
     else:
         from .in_torch import InTorch
 
-        patches.set(cextension, "lib", InTorch(fault, cextension))
+        _replace_everywhere(cextension.lib, InTorch(fault, cextension), patches)
+
+
+def _replace_everywhere(old: Any, new: Any, patches: Patches) -> None:
+    """Modules that were imported before gpuguard hold the library, its functions, or tables of those."""
+    loaded = getattr(old, "__dict__", {}).get("_lib")
+    names = {id(function): name for name, function in vars(loaded).items() if callable(function)} if loaded else {}
+
+    def renewed(value: Any) -> Any:
+        if type(value) is tuple and value and all(map(callable, value)):
+            return tuple(map(renewed, value))
+        if type(value) is FunctionType and value.__name__ == "throw_on_call":  # its stand-in for a missing one
+            return getattr(new, inspect.getclosurevars(value).nonlocals["name"])
+        return getattr(new, names[id(value)]) if id(value) in names else value
+
+    for name, module in list(sys.modules.items()):
+        for key, value in list(vars(module).items()) if name.startswith((SITE, "unsloth")) and module else ():
+            if key == "lib" and value is old:
+                patches.set(module, key, new)
+            elif key.startswith("str2optimizer"):
+                patches.set(module, key, {rule: renewed(functions) for rule, functions in value.items()})
+            elif key.startswith("c") and callable(value) and renewed(value) is not value:
+                patches.set(module, key, renewed(value))
 
 
 def _load_sibling(cextension: ModuleType, archs: set[int], cuda: Release) -> Any:
