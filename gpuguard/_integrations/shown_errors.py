@@ -21,6 +21,7 @@ from gpuguard._core.render import encodable, printable, render
 from .tracebacks import SITE, is_in_a_hook, unshown
 
 _GO_BETWEENS = ("traceback", "logging", __name__)
+_PYTHONS_OWN_PRINTER = "_print_exception_bltin"  # of errors that Python ignores, as in a __del__
 # torch formats errors for its own records, and to raise them again in another form.
 _NOT_FOR_PEOPLE = re.compile(r"gpuguard\.|torch\.(?!multiprocessing|distributed\.elastic)")
 # Reading the catalogue takes a tenth of a second, which a job that logs its ordinary errors must not pay.
@@ -61,9 +62,12 @@ def _may_be_ours(error: BaseException) -> bool:
 
 
 def _is_for_people() -> bool:
-    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe()))
-    caller = next((module for module in modules if module not in _GO_BETWEENS), "")
-    return not (is_in_a_hook.get() or _NOT_FOR_PEOPLE.match(caller))
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_name == _PYTHONS_OWN_PRINTER:
+            return False
+        if (module := str(frame.f_globals.get("__name__"))) not in _GO_BETWEENS:
+            return not (is_in_a_hook.get() or _NOT_FOR_PEOPLE.match(module))
+    return not is_in_a_hook.get()
 
 
 def _error_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:

@@ -26,7 +26,7 @@ def in_folder(folder, modules):
 # The hook and the side stack run without gpuguard. Any other file is about two packages, or about a kind of them.
 EXCEPTIONS = {
     "comfyui": (SWITCHES, f"{CAUSES_OF}cuda_runtime.py", "_packages/sageattention/library.py"),
-    "vllm": (HOOK, SWITCHES),
+    "vllm": (HOOK, SWITCHES, *in_folder("flashinfer", "__init__ guard")),
     "sglang": (SWITCHES,),
     "diffusers": (
         *(HOOK, SWITCHES, "_packages/torchao/causes.py"),
@@ -41,12 +41,15 @@ EXCEPTIONS = {
     ),
     "peft": (HOOK, "_packages/torchao/causes.py"),
     "lightning": (HOOK, "_core/process.py"),
-    "deepspeed": (f"{CAUSES_OF}nvcc.py",),
-    "flashinfer": (SWITCHES, f"{CAUSES_OF}attention.py", f"{CAUSES_OF}nvcc.py"),
+    "deepspeed": (HOOK, f"{CAUSES_OF}nvcc.py"),
+    "onnxruntime": (HOOK, f"{CAUSES_OF}extensions.py"),
+    "groundingdino": (HOOK, f"{CAUSES_OF}unbuilt.py", f"{CAUSES_OF}places.py"),
+    "mmcv": (HOOK, f"{CAUSES_OF}unbuilt.py"),
+    "flashinfer": (HOOK, SWITCHES, f"{CAUSES_OF}attention.py", f"{CAUSES_OF}nvcc.py"),
     "ctranslate2": (HOOK, f"{CAUSES_OF}cuda_libraries.py", f"{CAUSES_OF}extensions.py"),
     "torchvision": (HOOK, SIDE_STACK, RELEASES),
     "torchaudio": (HOOK, SIDE_STACK, RELEASES, "_packages/torchcodec/causes.py"),
-    "torchcodec": (HOOK, SIDE_STACK, *in_folder("torchaudio", "__init__ builds files guard")),
+    "torchcodec": (HOOK, SIDE_STACK, *in_folder("torchaudio", "__init__ builds codec files guard")),
     "torchao": (HOOK, SIDE_STACK, "_packages/diffusers/files.py", "_packages/peft/files.py"),
     "bitsandbytes": (HOOK, SIDE_STACK, f"{CAUSES_OF}torch_build.py", f"{CAUSES_OF}triton_releases.py"),
     "xformers": (

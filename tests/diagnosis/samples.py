@@ -270,6 +270,11 @@ OTHER_ERRORS = [
     '    309 if not hasattr(torch._C, "_cuda_getDeviceCount"):\n'
     '    310     raise AssertionError("Torch not compiled with CUDA enabled")\n'
     "RuntimeError: Cannot re-initialize CUDA in forked subprocess.",
+    trace(
+        LINUX,
+        "triton/compiler/compiler.py:__del__",
+        "AttributeError: 'CompiledKernel' object has no attribute 'module'",
+    ),
 ]
 
 # What jobs print and then survive.

@@ -52,6 +52,7 @@ def test_an_error_that_is_shown_carries_its_diagnosis_once(run, handler):
         "logging.debug('optional', exc_info=True)",
         "logging.warning('optional: %s', error)",
         "logging.error('something else')",
+        "type('Holder', (), {'__del__': lambda self: fail()})()",
         "gpuguard.configure(mode='off'); traceback.print_exc()",
     ],
 )

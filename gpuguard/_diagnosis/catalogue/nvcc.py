@@ -81,7 +81,7 @@ CAUSES = (
         "torch.utils.cpp_extension marks a build with a file named `lock`, and removes it at the end. Older releases "
         "wait for that file to go, for ever and without a word.",
         "the job hangs in `file_baton.py`, and no build is running",
-        fix=("If no other build is running, delete the file named `lock` in the extension's build folder.",),
+        fix=("If no other build is running, delete the file named `lock` in its folder under `torch_extensions`.",),
     ),
     Cause(
         "nvcc-missing",

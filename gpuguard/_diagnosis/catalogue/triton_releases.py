@@ -108,6 +108,7 @@ PATTERNS = (
         "{Signature|Constants} keys must be string",
         "Keyword argument {num_consumer_groups|num_buffers_warp_spec} was specified but unrecognised",
         near=("triton", *INDUCTOR_WRAPPERS, "{KernelMetadata|CompiledKernel|JITFunction|Autotuner}"),
+        unless=("'CompiledKernel' object has no attribute 'module'",),  # its __del__, after any failure to make one
         needs_facts=True,
     ),
     ErrorPattern(

@@ -58,6 +58,6 @@ def _followed_by(check: Callable[[Any], None], load: Callable[..., Any]) -> Call
 
 def _check(path: str, module: ModuleType | None, patches: Patches) -> None:
     if has_gpu():
-        from .library import check_library
+        from .checking import check_library
 
         check_library(path, module, patches)

@@ -11,9 +11,8 @@ import torch
 from gpuguard._core.dispatcher import Kernels, split_name
 from gpuguard._core.patches import Patches
 
-from .library import Extension
+from .library import EXPLICIT, IMPLICIT, Extension
 
-IMPLICIT, EXPLICIT = "CompositeImplicitAutograd", "CompositeExplicitAutograd"
 _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 _runs_on = torch._C._dispatch_has_computed_kernel_for_dispatch_key
 

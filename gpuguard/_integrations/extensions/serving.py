@@ -13,8 +13,7 @@ from gpuguard._core.dispatcher import key_after_backend_select
 from gpuguard._core.ladder import CannotApply, Detour
 
 from . import SITE
-from .library import Extension
-from .operators import EXPLICIT, IMPLICIT
+from .library import EXPLICIT, IMPLICIT, Extension
 
 _BY_OWN = "fell back to the operator's own version for any device"
 _BY_CPU = "its operators run on their CPU kernels, with copies; the tensors stay on the card"
