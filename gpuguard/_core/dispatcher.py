@@ -12,12 +12,29 @@ import torch
 from gpuguard._core.dynamo import untraced
 
 _WAITING_PACKAGES = sys.stdlib_module_names | {"zmq", "ipykernel"}
+_FOR_ANY_DEVICE = ("CompositeExplicitAutogradNonFunctional", "CompositeExplicitAutograd", "CompositeImplicitAutograd")
 
 
-def key_after_backend_select(tensors: Sequence[torch.Tensor]) -> Any:
-    """Where a call goes after the BackendSelect key, the last one before the device's own kernel."""
+def backend_of(tensors: Sequence[torch.Tensor]) -> Any:
     keys = functools.reduce(lambda some, more: some | more, map(torch._C._dispatch_keys, tensors))
     return (keys & torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)).highestPriorityTypeId()
+
+
+def kernel_after_backend_select(operator: Any, tensors: Sequence[torch.Tensor]) -> Callable[..., Any]:
+    """Where a call goes after the BackendSelect key, the last one before the device's own kernel.
+
+    `_op_dk` does not look among the kernels for any device, and crashes on a key that has no kernel.
+    """
+    name, own = operator.name(), backend_of(tensors)
+    for key in (own, *(getattr(torch._C.DispatchKey, each) for each in _FOR_ANY_DEVICE)):
+        if torch._C._dispatch_has_kernel_for_dispatch_key(name, key):
+            return functools.partial(operator._op_dk, key)
+    raise no_kernel(name, own.name)
+
+
+def no_kernel(operator: str, backend: str) -> NotImplementedError:
+    """torch's own error."""
+    return NotImplementedError(f"Could not run '{operator}' with arguments from the '{backend}' backend.")
 
 
 def other_threads_wait() -> bool:

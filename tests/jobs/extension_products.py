@@ -47,6 +47,8 @@ def scaled_products():
         assert not isinstance(raised.value, gpuguard.GuardError)
     with gpuguard.guard(mode="repair"), pytest.raises(gpuguard.GuardError):
         torch._scaled_mm(*operands, one, one)
+    with pytest.raises(NotImplementedError, match="SparseCPU"):  # a device for which torch has no kernel
+        torch._scaled_mm(*[torch.ones(16, 16).to_sparse()] * 2, one.cpu(), one.cpu())
 
 
 def grouped_products():

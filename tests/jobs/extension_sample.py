@@ -47,6 +47,10 @@ def on_a_card_that_it_lacks():
     ):
         with pytest.raises(gpuguard.GuardError, match=LACKS):
             call()
+    for elsewhere in (values.cpu(), values.to("meta"), values.cpu().to_sparse()):
+        with pytest.raises(NotImplementedError) as raised:
+            operators.only_on_cards(elsewhere, 2)
+        assert not isinstance(raised.value, gpuguard.GuardError)
     with gpuguard.guard(mode="repair"), pytest.raises(gpuguard.GuardError):
         operators.scaled(values, 3)
     assert_close(values.cpu(), torch.arange(4.0))

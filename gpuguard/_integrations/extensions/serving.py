@@ -9,7 +9,7 @@ from gpuguard._borrowing.host_call import bytes_of, run_on_host
 from gpuguard._borrowing.loan import as_native_kernel
 from gpuguard._borrowing.operators import Arguments, Operator, find_operator, map_tensors, tensors_in
 from gpuguard._core import policy
-from gpuguard._core.dispatcher import key_after_backend_select
+from gpuguard._core.dispatcher import backend_of, kernel_after_backend_select, no_kernel
 from gpuguard._core.ladder import CannotApply, Detour
 
 from . import SITE
@@ -45,12 +45,11 @@ def call(extension: Extension, name: str, own_key: str, has_cpu_code: bool, /, *
 
 
 def _unguarded(operator: Operator, own_key: str, arguments: Arguments, tensors: list[Tensor]) -> Any:
-    if own_key == IMPLICIT:
-        return operator.call_kernel(IMPLICIT, arguments)
-    key = key_after_backend_select(tensors).name if tensors else own_key
-    if own_key == "CPU":
-        raise NotImplementedError(f"Could not run '{operator.qualified_name}' with arguments from the '{key}' backend.")
-    return operator.call_kernel(key, arguments)
+    if own_key == IMPLICIT or not tensors:
+        return operator.call_kernel(own_key, arguments)
+    if own_key == "CPU":  # ours is the kernel for any other device
+        raise no_kernel(operator.qualified_name, backend_of(tensors).name)
+    return kernel_after_backend_select(operator.op, tensors)(**arguments)
 
 
 def _by_its_one_function(operator: Operator, arguments: Arguments, device: torch.device) -> Any:

@@ -10,7 +10,7 @@ from torch import Tensor
 from gpuguard._borrowing.loan import as_native_kernel
 from gpuguard._borrowing.operators import Arguments, Operator, find_operator, map_tensors, tensors_in
 from gpuguard._core import policy
-from gpuguard._core.dispatcher import key_after_backend_select
+from gpuguard._core.dispatcher import kernel_after_backend_select
 from gpuguard._core.ladder import CannotApply, Detour, Fault
 from gpuguard._core.record import Diagnosis
 from gpuguard._core.state import BoundedCache
@@ -38,7 +38,7 @@ def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
     if (known := _faults.get(place)) and policy.is_guarded(SITE):
         return known.work_around(step)
     try:
-        return operator.call_kernel(key_after_backend_select(tensors).name, arguments)
+        return kernel_after_backend_select(operator.op, tensors)(**arguments)
     except RuntimeError as error:
         where = f"torch.{operator.name}"
         return recover(error, SITE, where, step, diagnose=lambda _: _diagnose(_, *place), memory=(_faults, place))

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from gpuguard._core import policy
 from gpuguard._core.containment import contained
-from gpuguard._core.dispatcher import Kernels, key_after_backend_select
+from gpuguard._core.dispatcher import Kernels, kernel_after_backend_select
 from gpuguard._core.ladder import CannotApply, Detour, Fault
 from gpuguard._core.patches import Patches
 from gpuguard._core.record import Diagnosis
@@ -45,7 +45,7 @@ class _Watch:
 
     def _run(self, name: str, *args: Any, **kwargs: Any) -> Any:
         operator = getattr(torch.ops.aten, name).default
-        original = functools.partial(operator._op_dk, key_after_backend_select(args[:1]), *args, **kwargs)
+        original = functools.partial(kernel_after_backend_select(operator, args[:1]), *args, **kwargs)
         call = known = None
         with contained("sdpa", "reading a call of cuDNN's attention"):
             if args[0].is_cuda and not args[0].is_nested and policy.is_guarded("sdpa"):

@@ -19,7 +19,7 @@ from gpuguard._borrowing.state import borrowing
 from gpuguard._compat.attention import FIRST_FLASH
 from gpuguard._core import notices, policy, tracing
 from gpuguard._core.containment import contained
-from gpuguard._core.dispatcher import Kernels, key_after_backend_select
+from gpuguard._core.dispatcher import Kernels, kernel_after_backend_select
 from gpuguard._core.ladder import Detour, Fault, forced_fault
 from gpuguard._core.notices import Notice
 from gpuguard._core.patches import Patches
@@ -211,7 +211,7 @@ def bypass_autograd_cache(patches: Patches) -> None:
 def _multi_head_attention(query: Tensor, *args: Any, **kwargs: Any) -> Any:
     """The inference path of nn.MultiheadAttention asks for a backend by itself, before it calls SDPA."""
     operator = torch.ops.aten._native_multi_head_attention.default
-    run = functools.partial(operator._op_dk, key_after_backend_select([query]), query, *args, **kwargs)
+    run = functools.partial(kernel_after_backend_select(operator, [query]), query, *args, **kwargs)
 
     def with_math() -> Any:
         with _switched_on("math"):
