@@ -67,14 +67,23 @@ char *ptx_in_cubin(const char *cubin) {
     return NULL;
 }
 
-/* TRITON_DISABLE_LINE_INFO, which unsloth sets, leaves that section out. The PTX is then beside the same cubin in the cache. */
-char *ptx_in_triton_cache(const char *cubin, const char *kernel_name) {
+static void add_cubins(glob_t *found, const char *root, const char *below, const char *kernel_name) {
     enum { LONGEST_FILE_STEM = 150 }; /* where Triton cuts a name */
-    const char *cache = getenv("TRITON_CACHE_DIR"), *home = getenv("TRITON_HOME") ?: getenv("HOME") ?: "";
-    char *pattern, *ptx = NULL;
-    if (asprintf(&pattern, "%s%s/*/%.*s*.cubin", cache ?: home, cache ? "" : "/.triton/cache", LONGEST_FILE_STEM, kernel_name) < 0) return NULL;
+    char *pattern;
+    if (!root || asprintf(&pattern, "%s%s/*/%.*s*.cubin", root, below, LONGEST_FILE_STEM, kernel_name) < 0) return;
+    glob(pattern, found->gl_pathc ? GLOB_APPEND : 0, NULL, found);
+    free(pattern);
+}
+
+/* TRITON_DISABLE_LINE_INFO, which unsloth sets, leaves that section out. The PTX is then beside the same cubin in a cache:
+ * Triton's own, or the one that Inductor gives its compile workers. */
+char *ptx_in_triton_cache(const char *cubin, const char *kernel_name) {
+    char *ptx = NULL;
     glob_t found = {0};
-    glob(pattern, 0, NULL, &found);
+    add_cubins(&found, getenv("TRITON_CACHE_DIR"), "", kernel_name);
+    add_cubins(&found, getenv("TRITON_HOME") ?: getenv("HOME"), "/.triton/cache", kernel_name);
+    add_cubins(&found, getenv("TORCHINDUCTOR_CACHE_DIR"), "/triton/*", kernel_name);
+    add_cubins(&found, getenv("TMPDIR") ?: "/tmp", "/torchinductor_*/triton/*", kernel_name);
     for (size_t i = 0, size; i < found.gl_pathc && !ptx; i++) {
         char *path = found.gl_pathv[i], *candidate = read_file(path, &size);
         if (candidate && size == cubin_size(cubin) && !memcmp(candidate, cubin, size)) {
@@ -84,6 +93,5 @@ char *ptx_in_triton_cache(const char *cubin, const char *kernel_name) {
         free(candidate);
     }
     globfree(&found);
-    free(pattern);
     return ptx;
 }

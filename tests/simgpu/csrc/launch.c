@@ -78,7 +78,7 @@ static int run_prepared(const void *data) {
     const Prepared *prepared = data;
     if (kernel_fault) return kernel_fault;
     Launch launch = prepared->launch;
-    launch.parameters = prepared->parameters;
+    launch.parameters = (void *)prepared->parameters;
     Ending ending = prepared->not_computed ? FINISHED : ptx_run(prepared->function->kernel, &launch);
     if (ending != FINISHED) kernel_fault = ending;
     log_launch(prepared->function, OK, prepared->not_computed);
