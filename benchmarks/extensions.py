@@ -48,12 +48,13 @@ def four_bit_layer(rows, columns):
 
 
 def fp8_product(rows, columns):
+    """Against the half product with float32 results. The simulator's CPU is far slower at the one with half results."""
     x, weight = (torch.randn(count, columns, device="cuda").to(torch.float8_e4m3fn) for count in (4 * BATCH, rows))
     one, wide_x, wide_weight = torch.ones((), device="cuda"), x.half(), weight.half()
     compare(
         f"fp8 product, {rows} x {columns}, batch {len(x)}",
         lambda: torch._scaled_mm(x, weight.T, one, one, out_dtype=torch.float16),
-        lambda: wide_x @ wide_weight.T,
+        lambda: torch.mm(wide_x, wide_weight.T, out_dtype=torch.float32).half(),
     )
 
 
