@@ -48,14 +48,15 @@ def four_bit_layer(rows, columns):
 
 
 def fp8_product(rows, columns):
-    """Against the half product with float32 results. The simulator's CPU is far slower at the one with half results."""
+    """A card is as quick with either kind of result. The simulator's CPU is far slower with half-precision ones."""
     x, weight = (torch.randn(count, columns, device="cuda").to(torch.float8_e4m3fn) for count in (4 * BATCH, rows))
-    one, wide_x, wide_weight = torch.ones((), device="cuda"), x.half(), weight.half()
-    compare(
-        f"fp8 product, {rows} x {columns}, batch {len(x)}",
-        lambda: torch._scaled_mm(x, weight.T, one, one, out_dtype=torch.float16),
-        lambda: torch.mm(wide_x, wide_weight.T, out_dtype=torch.float32).half(),
-    )
+    one, wide = torch.ones((), device="cuda"), (x.half(), weight.half().T)
+    for results, in_half in (
+        ("half", lambda: torch.mm(*wide)),
+        ("float32", lambda: torch.mm(*wide, out_dtype=torch.float32).half()),
+    ):
+        name = f"fp8 product, {rows} x {columns}, batch {len(x)}, against {results} results"
+        compare(name, lambda: torch._scaled_mm(x, weight.T, one, one, out_dtype=torch.float16), in_half)
 
 
 def qlora_peak(layers):
