@@ -17,13 +17,14 @@ from gpuguard._core.containment import contained
 from gpuguard._core.parameters import Parameter
 from gpuguard._core.patches import Patches
 from gpuguard._core.render import encodable, printable, render
+from gpuguard._packages import COMPANIONS
 
 from .tracebacks import SITE, is_in_a_hook, unshown
 
 _GO_BETWEENS = ("traceback", "logging", __name__)
 _PYTHONS_OWN_PRINTER = "_print_exception_bltin"  # of errors that Python ignores, as in a __del__
-# torch formats errors for its own records, and to raise them again in another form.
-_NOT_FOR_PEOPLE = re.compile(r"gpuguard\.|torch\.(?!multiprocessing|distributed\.elastic)")
+# torch and its companions format errors for their own records, and to raise them again in another form.
+_NOT_FOR_PEOPLE = re.compile(rf"(gpuguard|{'|'.join(COMPANIONS)})\.|torch\.(?!multiprocessing|distributed\.elastic)")
 # Reading the catalogue takes a tenth of a second, which a job that logs its ordinary errors must not pay.
 _MAY_BE_OURS = re.compile(
     r"cuda|gpu|cudnn|cublas|nccl|nvml|nvidia|nvcc|ptx|triton|inductor|kernel|compil|torch|attention|winerror|\.so\b",
@@ -40,13 +41,13 @@ def patch_logging(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module.Logger, "callHandlers", _logging)
 
 
-def addition(error: object, shown: Callable[[], str]) -> str:
+def addition(error: object, shown: Callable[[], str], *, is_event: bool = True) -> str:
     """What is to follow the text that shows this error. A diagnosis that is shown is an event."""
     with contained(SITE, "explaining a caught error"):
         if not (isinstance(error, Exception) and policy.mode() != "off" and _may_be_ours(error)):
             return ""
         notes, diagnoses = unshown(error, shown)
-        if diagnoses:
+        if diagnoses and is_event:
             journal.record(diagnoses[0], SITE, "raised", "", "", None, is_said=True)
         return "\n".join([*notes, *map(render, diagnoses)])
     return ""
@@ -61,13 +62,20 @@ def _may_be_ours(error: BaseException) -> bool:
     return any(isinstance(link, ImportError | NameError) or _MAY_BE_OURS.search(words(link)) for link in links)
 
 
-def _is_for_people() -> bool:
-    for frame, _ in traceback.walk_stack(sys._getframe()):
+def _shower() -> str:
+    """The module that shows the error. Empty: nobody is meant to read it, or the diagnosis follows anyway."""
+    for frame, _ in () if is_in_a_hook.get() else traceback.walk_stack(sys._getframe()):
         if frame.f_code.co_name == _PYTHONS_OWN_PRINTER:
-            return False
+            break
         if (module := str(frame.f_globals.get("__name__"))) not in _GO_BETWEENS:
-            return not (is_in_a_hook.get() or _NOT_FOR_PEOPLE.match(module))
-    return not is_in_a_hook.get()
+            return "" if _NOT_FOR_PEOPLE.match(module) else module
+    return ""
+
+
+def _is_being_imported(module: str) -> bool:
+    """A library then tries one way after another, and keeps the errors' texts for the case that all fail."""
+    package = sys.modules.get(module.partition(".")[0])
+    return bool(getattr(getattr(package, "__spec__", None), "_initializing", False))
 
 
 def _error_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
@@ -79,7 +87,8 @@ def _formatting(format_exception: Callable[..., list[str]]) -> Callable[..., lis
     @functools.wraps(format_exception)
     def formatting(*args: Any, **kwargs: Any) -> list[str]:
         lines = format_exception(*args, **kwargs)
-        text = _is_for_people() and addition(_error_in(args, kwargs), lambda: "".join(lines))
+        error, shower = _error_in(args, kwargs), _shower()
+        text = shower and addition(error, lambda: "".join(lines), is_event=not _is_being_imported(shower))
         return [*lines, f"{text}\n"] if text else lines
 
     return formatting
@@ -92,7 +101,7 @@ def _printing(print_exception: Callable[..., None]) -> Callable[..., None]:
     def printing(*args: Any, **kwargs: Any) -> None:
         print_exception(*args, **kwargs)
         error: Any = _error_in(args, kwargs)
-        if _is_for_people() and (text := addition(error, lambda: _as_python_shows(error))):
+        if _shower() and (text := addition(error, lambda: _as_python_shows(error))):
             file = destination.value(args, kwargs) or sys.stderr
             print(encodable(text, file), file=file)
 
@@ -120,7 +129,7 @@ def _name_the_cause(record: logging.LogRecord, error: BaseException) -> None:
     except Exception:  # logging reports a record that cannot be formatted
         return
     is_quoted = own and own in message and not record.exc_info and "[gpuguard]" not in message
-    if is_quoted and not ladder.is_diagnosed(error) and _is_for_people() and (text := addition(error, str)):
+    if is_quoted and not ladder.is_diagnosed(error) and _shower() and (text := addition(error, str)):
         line = printable(text.partition("\n")[0])
         code = line.split()[1].rstrip(":")
         record.msg, record.args = f"{message}\n{line} `gpuguard explain {code}` has the fix.", ()

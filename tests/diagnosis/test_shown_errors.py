@@ -61,6 +61,12 @@ def test_a_probe_stays_silent(run, handler):
     assert (outcome.status, outcome.is_silent) == (0, True), outcome.output
 
 
+def test_a_library_that_keeps_the_texts_of_its_attempts_is_no_event(run):
+    library = "import __main__ as app, traceback\ntry: app.fail()\nexcept ImportError: kept = traceback.format_exc()"
+    outcome = run(f"open('codec.py', 'w').write({library!r}); import codec")
+    assert (outcome.status, outcome.is_silent) == (0, True), outcome.output
+
+
 def test_an_ordinary_error_is_shown_as_ever_and_loads_no_catalogue_entries(run):
     outcome = run(caught("logging.exception('x'); print('gpuguard._diagnosis.catalogue' in sys.modules)", "{}['key']"))
     assert (outcome.is_silent, set(outcome.output.splitlines()[-2:])) == (True, {"KeyError: 'key'", "False"})
