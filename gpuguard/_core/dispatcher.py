@@ -16,7 +16,11 @@ _FOR_ANY_DEVICE = ("CompositeExplicitAutogradNonFunctional", "CompositeExplicitA
 
 
 def backend_of(tensors: Sequence[torch.Tensor]) -> Any:
-    keys = functools.reduce(lambda some, more: some | more, map(torch._C._dispatch_keys, tensors))
+    """A fake tensor has a card's keys, and reaches the Meta kernel through those of its thread."""
+    passed = torch._C.DispatchKeySet(torch._C.DispatchKey.PythonDispatcher)  # it counts as after every key
+    keys = torch._C._dispatch_tls_local_include_set() - passed
+    for tensor in tensors:
+        keys |= torch._C._dispatch_keys(tensor)
     return (keys & torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)).highestPriorityTypeId()
 
 

@@ -23,7 +23,8 @@ def test_strict_mode_raises_through_the_lazy_modules_of_transformers(machine):
 def test_old_bitsandbytes_and_xformers_import_beside_a_new_triton(machine):
     overlays = [ROOT, overlay("bitsandbytes==0.44.1"), overlay("xformers==0.0.29.post3")]  # one has a `tests` too
     outcome = machine(gpu="rtx3060", overlays=overlays).run("companions:moved_triton_apis")
-    assert outcome.actions == {("triton-version-mismatch", "repaired")}
+    assert outcome.actions == {("triton-version-mismatch", "repaired"), ("extension-abi-mismatch", "repaired")}
+    assert "libbitsandbytes_cuda125.so" in outcome.output  # it has none for CUDA 12.8
     assert "bitsandbytes==0.48.2" in outcome.output
     assert "xformers==0.0.32.post2" in outcome.output
 

@@ -115,7 +115,7 @@ for code in ("import torch.optim", "import torchvision", "import absent", "torch
     except Exception as error:
         print([each.code for each in gpuguard.diagnose(error)])
 """
-    done = box.call(box.python, "-c", kernel, GPUGUARD_DISABLE="compile,device,sdpa,triton")
+    done = box.call(box.python, "-c", kernel, GPUGUARD_DISABLE="compile,device,extensions,sdpa,triton")
     assert done.stdout.split() == [*["['torch-changed-on-disk']"] * 2, "[]", "[]"], done.stderr
     assert [line.split()[1] for line in done.stderr.splitlines() if "[gpuguard]" in line] == ["torch-changed-on-disk:"]
 

@@ -18,9 +18,9 @@ def text_model():
     ids = torch.arange(8)[None]
     output = LlamaForCausalLM(LlamaConfig(**sizes, num_attention_heads=2))(ids, labels=ids)
     torch.testing.assert_close(output.loss, torch.nn.functional.cross_entropy(output.logits[0, :-1], ids[0, 1:]))
-    assert not {"torchvision", "torchaudio", "torchao"} & {*sys.modules}
-    with pytest.raises(RuntimeError, match=r"(?s)torchvision::nms does not exist.*torchvision==0\.23\.0"):
-        import torchvision  # noqa: F401
+    assert {"torchvision", "torchaudio", "torchao"} & {*sys.modules} == {"torchvision"}
+    with pytest.raises(OSError, match=r"(?s)undefined symbol.*torchaudio==2\.8\.0"):
+        import torchaudio  # noqa: F401
 
 
 def refused():

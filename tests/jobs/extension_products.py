@@ -40,6 +40,9 @@ def scaled_products():
     if scaled_mm := getattr(torch.nn.functional, "scaled_mm", None):
         recipe = torch.nn.functional.ScalingType.TensorWise
         near(scaled_mm(*operands, one, recipe, one, recipe), sums)
+    for backend in ("aot_eager", "inductor"):
+        compiled = torch.compile(lambda *args: torch._scaled_mm(*args, out_dtype=torch.float32), backend=backend)
+        near(compiled(*operands, one, one.clone()), sums)
     assert actions() == {("dtype-unsupported-on-gpu", "fell-back")}
     for wrong in ((a.cuda(), b.cuda()), (a.cuda()[:, :8], b.cuda()[:, :8].t())):
         with pytest.raises(RuntimeError) as raised:

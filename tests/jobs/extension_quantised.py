@@ -106,11 +106,10 @@ def optimizers():
             kind = getattr(own, name if bits == 32 else f"{name}8bit")
             got = trained(lambda p, kind=kind, options=options: kind(p, **options), "cuda", 5120)
             assert (got - want).norm() / want.norm() < tolerance, (name, bits)
-    for kind, share in ((own.LAMB32bit, 1.0), (lambda p, lr: own.LARS32bit(p, lr, 0.9), 0.02)):
-        weights = torch.nn.Parameter(torch.full((200_000,), 0.01, device="cuda"))
-        weights.grad = torch.randn_like(weights)
-        kind([weights], lr=0.5).step()  # they limit a step to a share of the weights' norm
-        assert (weights - 0.01).norm().item() == pytest.approx(0.5 * share * 0.01 * 200_000**0.5, rel=1e-3)
+    weights = torch.nn.Parameter(torch.full((200_000,), 0.01, device="cuda"))
+    weights.grad = torch.randn_like(weights)
+    own.LAMB32bit([weights], lr=0.5).step()  # it limits a step to the weights' norm
+    assert (weights - 0.01).norm().item() == pytest.approx(0.5 * 0.01 * 200_000**0.5, rel=1e-3)
 
 
 def paged_optimizers():

@@ -32,7 +32,8 @@ def enabled(machine):
 
 def test_the_hook_waits_for_every_library_that_is_patched():
     awaited = {each.modules[0] for each in PROFILES if each.is_awaited}
-    assert _lifecycle.LIBRARIES - {"IPython"} | awaited == _gpuguard_hook.GUARDED
+    only_supplied = {"sageattn3"}
+    assert _lifecycle.LIBRARIES - {"IPython"} | awaited | only_supplied == _gpuguard_hook.GUARDED
     assert (inheritance.RUN, inheritance.AT_ONCE) == (_gpuguard_hook.RUN, _gpuguard_hook.AT_ONCE)
 
 

@@ -4,6 +4,8 @@ from gpuguard._core.integration import PatchPoint
 
 from ..profile import Profile, quirks
 
+CODECS = ("av", "soundfile")  # they can stand in for torchcodec
+
 PROFILE = Profile(
     "torchaudio",
     ("torchaudio",),

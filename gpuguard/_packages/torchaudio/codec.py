@@ -16,6 +16,8 @@ from torch import Tensor
 
 from gpuguard._core.ladder import CannotApply
 
+from . import CODECS
+
 _LOSSLESS = ("PCM_", "FLOAT", "DOUBLE", "ULAW", "ALAW", "ALAC_")
 _WRITTEN_AS = {".wav": ("PCM_16", torch.int16), ".flac": ("PCM_24", torch.int32)}  # FFmpeg's defaults
 # torchcodec takes the first of these that the encoder has.
@@ -24,7 +26,7 @@ _NEEDS_AV = "only PyAV would give the same samples here; install `av`"
 
 
 def library() -> Any:
-    for name in filter(importlib.util.find_spec, ("av", "soundfile")):
+    for name in filter(importlib.util.find_spec, CODECS):
         try:
             return importlib.import_module(name)
         except (ImportError, OSError):

@@ -2,6 +2,7 @@
 
 import builtins
 import functools
+import importlib.util
 import inspect
 import sys
 from collections.abc import Callable
@@ -15,6 +16,8 @@ from gpuguard._core.patches import Patches
 from gpuguard._core.record import Diagnosis
 from gpuguard._core.state import BoundedCache
 from gpuguard._packages.profile import SITE
+
+from . import CODECS
 
 _HOW = "torchaudio reads and writes through PyAV or soundfile instead, with the same samples"
 _faults: BoundedCache[Callable[..., Any], Fault] = BoundedCache()
@@ -42,7 +45,8 @@ def _guard(function: Callable[..., Any]) -> Callable[..., Any]:
             if "torchcodec" in sys.modules:  # it has loaded, so the file is to blame
                 raise
             where = f"torchaudio.{function.__name__.partition('_')[0]}"
-            return recover(error, SITE, where, stand_in, diagnose=_diagnose, memory=(_faults, function))
+            memory = (_faults, function) if any(map(importlib.util.find_spec, CODECS)) else None
+            return recover(error, SITE, where, stand_in, diagnose=_diagnose, memory=memory)
 
     return guarded
 
