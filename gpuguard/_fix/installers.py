@@ -178,6 +178,11 @@ class Uv(Installer):
     def command(self, action: str, *arguments: str) -> Command:
         return Command([str(self.program), "pip", action, "--python", sys.executable, *arguments], {}, self.project)
 
+    def install(self, requirements: Sequence[str], *options: str) -> Command:
+        """--reinstall makes uv read a page of links anew, where it would trust its copy for ten minutes."""
+        is_from_a_page = {"--no-index", "--no-deps"} <= {*options} and "--reinstall" not in options
+        return super().install(requirements, *options, *["--reinstall"] * is_from_a_page)
+
     def has(self, requirement: str, links: str | None = None) -> bool:
         place = ("--no-index", "--find-links", links) if links else ()
         trial = self.install([requirement], "--dry-run", "--no-deps", "--reinstall", *place)

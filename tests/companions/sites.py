@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="builds ELF libraries")
-ALONE = {"GPUGUARD_DISABLE": "device,sdpa,compile"}  # those guards need the real torch
+ALONE = {"GPUGUARD_DISABLE": "device,sdpa,compile,extensions"}  # those guards need the real torch
 ABSENT_FROM_TORCH = "_ZN3c108NoSuchFn4callEv"
 
 

@@ -36,4 +36,4 @@ def test_it_finds_its_guards_and_tables(machine, tmp_path):
 
     bare = {"PATH": os.defpath, "HOME": str(tmp_path), "_GPUGUARD_RAISE_OWN_BUGS": "1"}
     done = subprocess.run([tmp_path / "dist" / "program" / "program"], env=bare, capture_output=True, text=True)
-    assert done.stdout.splitlines() == ["patched: True", "ptxas-lacks-gpu-arch", "['torch-missing']"], done.stderr
+    assert done.stdout.splitlines() == ["patched: True", "ptxas-too-old-for-gpu", "['torch-missing']"], done.stderr
