@@ -32,6 +32,7 @@ class Package:
     cuda_builds: tuple[Release, ...] | None = None  # those that it has code for: none in a CPU build
     takes_nearest_cuda: bool = False
     targets: tuple[Target, ...] = ()  # the cards that its kernels are for; only the doctor reads them
+    says_it_lacks_cuda: bool = False  # it has no such kernels, and an error in their place
     why_unloadable: str = ""  # why its compiled part does not load
     is_unexamined: bool = False  # it has a compiled part, whose symbols cannot be read on this system
     import_needs: Literal["kernels", "nvcc"] | None = None

@@ -1,6 +1,8 @@
 """Whether a package's compiled libraries would load beside the installed torch."""
 
+import contextlib
 import functools
+import mmap
 import os
 import re
 import sys
@@ -28,6 +30,17 @@ def links_torch(library: Path) -> bool:
             return b"libc10." in file.read(1 << 20)
     except OSError:
         return False
+
+
+def says_it_lacks_cuda(library: Path) -> bool:
+    """Whether it holds the error that a build without a toolkit raises in place of each launch."""
+    with (
+        contextlib.suppress(OSError, ValueError),
+        library.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image,
+    ):
+        return any(image.find(b"ot compiled with %s support" % word, 0) >= 0 for word in (b"CUDA", b"GPU"))
+    return False
 
 
 def variants_of_each(libraries: Iterable[Path]) -> list[list[Path]]:

@@ -33,7 +33,8 @@ PROFILES = (
     Profile("transformer-engine-torch", words="transformer_engine", compiled=("transformer_engine",)),
     _from_source("mamba-ssm", "selective_scan")._replace(modules=("mamba_ssm",), prebuilt_at=ASTRAL),
     _from_source("natten")._replace(is_attention=True),
-    *(_from_source(name)._replace(prebuilt_at=ASTRAL) for name in ("causal-conv1d", "torch-scatter")),
+    _from_source("causal-conv1d")._replace(prebuilt_at=ASTRAL),
+    _from_source("torch-scatter")._replace(prebuilt_at=ASTRAL, has_fallback=True),
     *map(_from_source, ("gsplat", "torch-sparse", "torch-cluster", "torch-spline-conv")),
     *(Profile(name, prebuilt_at=ASTRAL) for name in ("detectron2", "pytorch3d")),
 )

@@ -54,6 +54,8 @@ def find_misfit(package: Package, torch: TorchBuild) -> Misfit | None:
 def find_missing_cuda_build(package: Package, torch: TorchBuild) -> Misfit | None:
     """For a package that fails on the card without its kernels."""
     builds, cuda = package.cuda_builds, torch.cuda
+    if cuda and package.says_it_lacks_cuda:
+        return lack_of_cuda(package)
     if builds is None or cuda is None or cuda in builds or not profile_of(package.name).kernels:
         return None
     if package.takes_nearest_cuda and any(build.major == cuda.major for build in builds):

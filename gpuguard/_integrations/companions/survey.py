@@ -10,7 +10,7 @@ from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._machine.companions import Package, read_package
 from gpuguard._machine.fatbins import read_targets
 from gpuguard._machine.inventory import Distribution, installed_distributions, read_text
-from gpuguard._machine.native_code import TorchLibraries
+from gpuguard._machine.native_code import TorchLibraries, says_it_lacks_cuda
 from gpuguard._machine.nvcc import Nvcc, installed_toolkits, read_nvcc
 from gpuguard._machine.packages import package_folder
 from gpuguard._packages import COMPANIONS, PROFILES, owner_of, profile_of
@@ -60,6 +60,8 @@ def _read_packages(machine: MachineInfo, distributions: Mapping[str, Distributio
                 pattern = profile_of(name).kernels.format(cuda=str(machine.torch.cuda).replace(".", ""))
                 kernels = extension.libraries if extension else folder.glob(pattern) if folder and pattern else ()
                 targets = {target for path in kernels if machine.has_usable_gpu for target in read_targets(path)}
+                if extension and machine.has_usable_gpu and not targets:
+                    package = replace(package, says_it_lacks_cuda=any(map(says_it_lacks_cuda, extension.libraries)))
                 packages[name] = replace(
                     package, targets=tuple(sorted(targets)), without_kernels=_without_kernels(package, folder, machine)
                 )

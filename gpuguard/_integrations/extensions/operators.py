@@ -10,6 +10,7 @@ import torch
 
 from gpuguard._core.dispatcher import Kernels, split_name
 from gpuguard._core.patches import Patches
+from gpuguard._machine.native_code import says_it_lacks_cuda
 
 from .library import EXPLICIT, IMPLICIT, Extension
 
@@ -21,9 +22,9 @@ def serve_operators(extension: Extension, patches: Patches) -> None:
     kernels = Kernels()
     patches.on_undo(kernels.remove)
     with extension.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image:
-        for operator, own_key in _registered_by(image, has_cuda=bool(extension.targets)):
+        for operator, own_key in _registered_by(image, extension):
             # A function for all devices that has no CPU code would launch its kernel on the host's memory.
-            has_cpu_code = own_key in ("CPU", "CUDA") or _has_cpu_code(image, operator)
+            has_cpu_code = own_key in ("CPU", "CUDA") or not extension.targets or _has_cpu_code(image, operator)
             for key in _keys_in_front_of(own_key):
                 kernels.register(operator, key, functools.partial(_call, extension, operator, own_key, has_cpu_code))
 
@@ -39,14 +40,16 @@ def _call(*args: Any, **kwargs: Any) -> Any:
     return call(*args, **kwargs)
 
 
-def _registered_by(image: mmap.mmap, *, has_cuda: bool) -> Iterator[tuple[str, str]]:
+def _registered_by(image: mmap.mmap, extension: Extension) -> Iterator[tuple[str, str]]:
     """Each operator, with the key of the kernel that the library has given it for the card, or only for the CPU."""
     holds = functools.cache(lambda text: image.find(text.encode(), 0) >= 0)
+    # Without kernels, a function for all devices works on the card, unless the library says that it cannot.
+    for_any_device = (EXPLICIT, IMPLICIT) if extension.targets or says_it_lacks_cuda(extension.path) else ()
     for operator in torch._C._dispatch_get_all_op_names():
         if operator.startswith(("aten::", "prim")) or _has_kernel(operator, "BackendSelect"):
             continue
-        keys = ("CUDA", EXPLICIT, IMPLICIT) if has_cuda else () if _runs_on(operator, "CUDA") else ("CPU",)
-        key = next((key for key in keys if _has_kernel(operator, key)), None)
+        own = ("CUDA",) if extension.targets else () if _runs_on(operator, "CUDA") else ("CPU",)
+        key = next((key for key in (*own, *for_any_device) if _has_kernel(operator, key)), None)
         namespace, name, _ = split_name(operator)
         if key and holds(namespace):
             # torch keeps the source file of each registration, and the library holds that file's name.
