@@ -27,6 +27,13 @@ def test_an_extension_is_built_without_a_toolkit_and_serves_any_card(machine):
     assert [each["status"] for each in mixed.launches if "scale_kernel" in (each["kernel"] or "")] == [0]
 
 
+@pytest.mark.thorough
+def test_a_function_for_all_devices_in_a_build_without_cuda_runs_on_the_cpu(machine):
+    here = machine(gpu="rtx3060")
+    here.env["PATH"] = f"{nvcc_wheels() / 'bin'}:{here.environment()['PATH']}"  # for ninja
+    assert here.run("extension_sample:built_without_cuda").actions == {("extension-built-without-cuda", "fell-back")}
+
+
 def test_only_a_dead_builds_lock_is_taken_over(machine):
     outcome = machine().run("extension_sample:locks")
     assert outcome.value == [[False, False, False], [False, False, True]]

@@ -56,6 +56,18 @@ def on_a_card_that_it_lacks():
     assert_close(values.cpu(), torch.arange(4.0))
 
 
+def built_without_cuda():
+    source = Path(__file__).parents[1] / "extensions" / "without_cuda.cpp"
+    Path("build").mkdir()
+    cpp_extension.load("without_cuda", [str(source)], build_directory="build", is_python_module=False)
+    weights = torch.arange(4.0, requires_grad=True)
+    assert_close(torch.ops.without_cuda.squared(weights), weights**2)
+    assert actions() == set()
+    squares = torch.ops.without_cuda.squared(weights.cuda())
+    assert squares.is_cuda
+    assert_close(torch.autograd.grad(squares.sum(), weights)[0], 2 * weights.detach())
+
+
 def on_its_own_card():
     module = build()
     torch.ops.sample.only_on_cards(torch.ones(4, device="cuda"), 2)

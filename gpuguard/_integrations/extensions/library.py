@@ -46,11 +46,21 @@ class Extension:
     def rehearsal(self) -> Fault:
         return forced_fault(SITE, self.path.name)
 
+    def _distribution(self) -> tuple[str, str]:
+        """The name and the version. An installer knows it by another name than Python does."""
+        from gpuguard._machine.inventory import installed_distributions
+
+        for name, each in installed_distributions().items():
+            if self.path.resolve() in map(Path.resolve, each.files(self.path.name)):
+                return name, each.version
+        return self.package, ""
+
     def _diagnose(self, arch: int) -> Fault:
         from gpuguard._diagnosis.checks import installed, misfits
         from gpuguard._machine.companions import Package
 
-        package = replace(installed.installed_package(self.package) or Package(self.package, ""), targets=self.targets)
+        known = installed.installed_package(self.package)
+        package = replace(known or Package(*self._distribution()), targets=self.targets)
         if self.why_unusable:
             misfit = misfits.Misfit("extension-abi-mismatch", package, self.why_unusable)
         else:
