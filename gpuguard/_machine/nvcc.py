@@ -46,7 +46,8 @@ def find_nvcc() -> tuple[Path, str] | None:
 def installed_toolkits() -> list[Nvcc]:
     """Each nvcc that runs: the user's, conda's, the system's, and those that came as wheels."""
     homes = (*toolkit_folders(), *wheel_toolkits())
-    paths = filter(None, (programs.on_path("nvcc"), *map(nvcc_in, homes)))
+    on_path = programs.on_path("nvcc")  # it comes last, since it may be a script that starts one of the others
+    paths = (*map(nvcc_in, homes), *([on_path.resolve()] if on_path else []))
     distinct = {path.resolve(): path for path in paths if os.path.exists(path)}
     return [Nvcc(path, cuda) for path in distinct.values() if (cuda := release_of(path))]
 

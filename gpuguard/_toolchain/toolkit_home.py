@@ -16,7 +16,8 @@ def home_for(nvcc: Path, root: Path | None = None) -> Path:
     """Its own folder if that is whole. Otherwise one of links, which adds what torch's wheels have."""
     own = nvcc.parent.parent
     is_whole = (own / "include" / "cusparse.h").exists() and any(own.glob("lib*/libcudart.so"))
-    root = None if is_whole or own == Path("/usr") or sys.platform == "win32" else root or next(private_roots(), None)
+    is_elsewhere = not (own / "nvvm").exists()  # this nvcc only starts another, which knows its own folders
+    root = None if is_whole or is_elsewhere or sys.platform == "win32" else root or next(private_roots(), None)
     if root is None:
         return own
     links = dict(reversed(list(_links(own))))

@@ -2,6 +2,8 @@
 
 import pytest
 
+from gpuguard._machine.nvcc import installed_toolkits
+from gpuguard._toolchain.toolkit_home import home_for
 from tests.extensions.toolkit import nvcc_wheels
 
 REPAIRED = ("nvcc-missing", "repaired")
@@ -32,6 +34,17 @@ def test_a_function_for_all_devices_in_a_build_without_cuda_runs_on_the_cpu(mach
     here = machine(gpu="rtx3060")
     here.env["PATH"] = f"{nvcc_wheels() / 'bin'}:{here.environment()['PATH']}"  # for ninja
     assert here.run("extension_sample:built_without_cuda").actions == {("extension-built-without-cuda", "fell-back")}
+
+
+def test_a_script_on_path_that_starts_nvcc_is_not_taken_for_its_toolkit(tmp_path, monkeypatch):
+    home, script = nvcc_wheels() / "nvidia" / "cu13", tmp_path / "bin" / "nvcc"
+    script.parent.mkdir()
+    script.write_text(f'#!/bin/sh\nexec "{home}/bin/nvcc" "$@"')
+    script.chmod(0o755)
+    monkeypatch.setenv("PATH", str(script.parent))
+    monkeypatch.syspath_prepend(nvcc_wheels())
+    assert [each.path for each in installed_toolkits()][-2:] == [home / "bin" / "nvcc", script]
+    assert home_for(script, tmp_path / "cache") == tmp_path
 
 
 def test_only_a_dead_builds_lock_is_taken_over(machine):
