@@ -61,6 +61,20 @@ def test_bitsandbytes_takes_a_sibling_library_or_else_torch(machine, tmp_path):
     assert replace(here, overlays=[BITSANDBYTES()]).run("extension_quantised:one_layer").is_silent
 
 
+@pytest.mark.thorough
+def test_on_a_card_that_torch_lacks_bitsandbytes_has_torchs_fault(machine):
+    outcome = machine(gpu="p40", overlays=[BITSANDBYTES()]).run("extension_quantised:one_layer")
+    assert outcome.actions == {("torch-lacks-gpu-arch", "repaired"), ("torch-lacks-gpu-arch", "fell-back")}
+    assert ("RUNNING ON THE CPU" in outcome.output, outcome.output.count("fix: ")) == (True, 1)
+
+
+@pytest.mark.stack("2.16")
+def test_on_a_card_that_torch_lacks_torchvision_has_torchs_fault(machine):
+    here = machine(gpu="p40", overlays=[overlay("torchvision==0.29.2", "pillow")])
+    outcome = here.run("extension_packages:suppressed_boxes")
+    assert (outcome.value, outcome.actions) == ([1, 2], {("torch-lacks-gpu-arch", "fell-back")})
+
+
 @pytest.mark.parametrize(
     "codec", [("soundfile==0.13.1", "cffi", "pycparser"), pytest.param(("av==16.0.1",), marks=pytest.mark.thorough)]
 )

@@ -103,3 +103,10 @@ def flashinfer_under_vllm():
     sys.path.insert(0, str(Path("site").resolve()))
     importlib.import_module("vllm")
     return bool(importlib.util.find_spec("flashinfer")), os.environ.get("VLLM_USE_FLASHINFER_SAMPLER")
+
+
+def suppressed_boxes():
+    from torchvision.ops import nms
+
+    boxes = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 5], [9, 9, 10, 10]], device="cuda")
+    return nms(boxes, torch.tensor([0.1, 0.9, 0.5], device="cuda"), 0.5).tolist()

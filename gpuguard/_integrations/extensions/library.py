@@ -8,12 +8,14 @@ from pathlib import Path
 
 import torch
 
+from gpuguard._borrowing.state import borrowing
 from gpuguard._compat.architectures import Target, covers
 from gpuguard._compat.toolkits import Release
 from gpuguard._core.ladder import Fault, forced_fault
 from gpuguard._machine.fatbins import read_targets
 from gpuguard._machine.gpus import name_gpu
 from gpuguard._machine.suspects import has_suspect_gpu
+from gpuguard._packages import COMPANIONS
 
 from . import SITE
 
@@ -59,6 +61,8 @@ class Extension:
         from gpuguard._diagnosis.checks import installed, misfits
         from gpuguard._machine.companions import Package
 
+        if self.package in COMPANIONS and borrowing.fault and not borrowing.fault.is_forced:  # one fix cures both
+            return Fault(borrowing.fault.diagnosis, SITE, self.path.name)
         known = installed.installed_package(self.package)
         package = replace(known or Package(*self._distribution()), targets=self.targets)
         if self.why_unusable:

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from gpuguard._borrowing.state import borrowing
 from gpuguard._compat.architectures import covers
 from gpuguard._compat.toolkits import Release
 from gpuguard._core import policy
@@ -93,6 +94,8 @@ def _fault(own: Path | None, lacking: list[int]) -> Fault:
     from gpuguard._machine.companions import Package
     from gpuguard._machine.gpus import name_gpu
 
+    if own and borrowing.fault and not borrowing.fault.is_forced:  # it follows torch's CUDA, and so has torch's fault
+        return Fault(borrowing.fault.diagnosis, SITE, _WHERE)
     package, build = installed.installed_package(SITE) or Package(SITE, ""), installed.installed_torch()
     if own:
         misfit = misfits.lack_of_arch(replace(package, targets=read_targets(own)), name_gpu(lacking[0]))

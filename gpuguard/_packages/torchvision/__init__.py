@@ -15,7 +15,7 @@ PROFILE = Profile(
     __name__,
     ("builds", "files", "causes"),
     quirks(__name__, *_POINTS),
-    tested=("0.21.0", "0.23.0"),
+    tested=("0.21.0", "0.23.0", "0.29.2"),
     words="torchvision",
     compiled=("torchvision",),
     has_fallback=True,
