@@ -106,6 +106,8 @@ class Check:
             trial.package == "triton" and "torch" in self.proposal.installs
         )
         is_needed = is_replaced and (is_whole_package or trial.feature == "eager")
+        # A sound package may have compiled modules that load only once it has prepared for them.
+        is_optional = not (trial.feature or is_whole_package or is_new_failure)
         if trial.package in self.proposal.losses and trial.package != "torch":
             (self.unmet if is_needed else self.notes).append(f"{trial} (the plan named {trial.package} as a loss)")
         elif self._worked(trial):
@@ -114,7 +116,7 @@ class Check:
             raise CheckFailed(f"The new build does not work: {trial}")
         elif is_needed or (is_new_failure and is_replaced and trial.feature and not self._is_explained(trial)):
             self.unmet.append(str(trial))
-        elif not self._is_explained(trial):
+        elif not (is_optional or self._is_explained(trial)):
             self.notes.append(f"{trial} (it did not work before either)")
 
     def _worked(self, trial: Trial) -> bool:
