@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gpuguard._machine.cuda_wheels import wheel_libraries
 
+from .libcuda import loaded_libcuda
 from .private_cache import private_roots
 
 
@@ -39,3 +40,5 @@ def _links(own: Path) -> Iterator[tuple[str, Path]]:
     for library in (path for part in (*wheels, compiler) for path in part.glob("lib/lib*")):
         yield f"lib64/{library.name}", library
         yield "lib64/" + re.sub(r"\.so\..*", ".so", library.name), library  # wheels lack the linker's name
+    if driver := loaded_libcuda():  # a container often lacks that name for the driver's library too
+        yield "lib64/libcuda.so", driver

@@ -111,6 +111,14 @@ def test_vllm_does_without_a_flashinfer_that_cannot_build_unless_it_is_asked_for
 
 
 @pytest.mark.thorough
+def test_flashinfer_writes_a_build_file_anew_whose_toolkit_is_gone(machine):
+    site = overlay("flashinfer-python==0.5.3", "apache-tvm-ffi==0.1.2")
+    here = machine(gpu="rtx3060")
+    here.env["FLASHINFER_WORKSPACE_BASE"] = here.scratch
+    assert here.run("extension_packages:build_files_of_flashinfer", str(site)).value == [True, False]
+
+
+@pytest.mark.thorough
 def test_a_session_that_asked_for_the_card_is_not_on_the_cpu_in_silence(machine):
     """The simulator has no cuBLAS, so the provider finds its libraries and then fails."""
     outcome = machine(gpu="rtx3060", overlays=[overlay("onnxruntime-gpu==1.23.2")]).run("extension_onnx:session")

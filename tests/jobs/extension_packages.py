@@ -5,6 +5,7 @@ import importlib.util
 import io
 import os
 import sys
+import types
 import wave
 from pathlib import Path
 
@@ -103,6 +104,23 @@ def flashinfer_under_vllm():
     sys.path.insert(0, str(Path("site").resolve()))
     importlib.import_module("vllm")
     return bool(importlib.util.find_spec("flashinfer")), os.environ.get("VLLM_USE_FLASHINFER_SAMPLER")
+
+
+def build_files_of_flashinfer(site):
+    """Its own module, without the rest of the package. Whether it would use a build file that names each toolkit."""
+    for name, folder in (("flashinfer", "flashinfer"), ("flashinfer.jit", "flashinfer/jit")):
+        sys.modules[name] = package = types.ModuleType(name)
+        package.__path__ = [str(Path(site, folder))]
+    sys.path.append(site)
+    spec = importlib.import_module("flashinfer.jit.core").gen_jit_spec("sampling", [])
+    spec.ninja_path.parent.mkdir(parents=True)
+    Path("toolkit/bin").mkdir(parents=True)
+    Path("toolkit/bin/nvcc").touch()
+    answers = []
+    for home in ("toolkit", "gone"):
+        spec.ninja_path.write_text(f"name = sampling\ncuda_home = {Path(home).resolve()}\n")
+        answers.append(spec.is_ninja_generated)
+    return answers
 
 
 def suppressed_boxes():

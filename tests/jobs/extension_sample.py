@@ -22,7 +22,7 @@ def build():
     os.environ["TORCH_CUDA_ARCH_LIST"] = "8.6"
     Path("build").mkdir(exist_ok=True)
     sources = sorted(map(str, (Path(__file__).parents[1] / "extensions" / "sample").iterdir()))
-    return cpp_extension.load("sample", sources, build_directory="build")
+    return cpp_extension.load("sample", sources, build_directory="build", extra_ldflags=["-lcuda"])
 
 
 def on_a_card_that_it_lacks():

@@ -10,7 +10,8 @@ import triton
 
 import gpuguard
 from gpuguard._core import state
-from gpuguard._integrations.triton import history, libcuda
+from gpuguard._integrations.triton import history
+from gpuguard._toolchain import libcuda
 from tests.jobs import kernels, launcher
 from tests.jobs.scenarios import actions
 

@@ -15,10 +15,9 @@ from gpuguard._core.parameters import Parameter
 from gpuguard._core.patches import ModuleOf, Patches
 from gpuguard._core.record import Diagnosis
 from gpuguard._diagnosis import messages
-from gpuguard._toolchain import cache_faults
+from gpuguard._toolchain import cache_faults, libcuda
 from gpuguard._toolchain.caches import triton as cache
 
-from . import libcuda
 from .cache_manager import rejected_modules, served_modules
 from .stubs import guard_launcher, guard_stubs
 

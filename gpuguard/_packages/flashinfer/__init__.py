@@ -6,6 +6,7 @@ from ..profile import Profile, quirks
 
 _POINTS = (
     PatchPoint("flashinfer", "guard:supply_toolkit", "before"),
+    PatchPoint("flashinfer.jit.core", "guard:renew_build_files", releases=">=0.4"),
     PatchPoint("vllm", "guard:hide_from_vllm", "before"),
 )
 PROFILE = Profile(

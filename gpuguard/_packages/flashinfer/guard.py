@@ -1,12 +1,17 @@
 """FlashInfer builds each kernel at its first use. vLLM takes it wherever it is, and then dies without nvcc."""
 
 import os
+import re
 import sys
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 from gpuguard._core import policy
 from gpuguard._core.ladder import Fault
 from gpuguard._core.patches import Patches
+from gpuguard._machine.inventory import read_text
+from gpuguard._machine.nvcc import nvcc_in
 from gpuguard._machine.packages import installed_version, package_folder
 from gpuguard._machine.suspects import has_gpu
 
@@ -21,6 +26,21 @@ def supply_toolkit(patches: Patches) -> bool:
     from gpuguard._integrations.extensions.toolkit import supply_to
 
     return not (policy.is_guarded(SITE) and _must_build()) or supply_to(PROFILE.name)
+
+
+def renew_build_files(core: ModuleType, patches: Patches) -> None:
+    """Some releases write a kernel's build file only once, so one from a run without nvcc would fail for ever."""
+    if isinstance(exists := vars(core.JitSpec).get("is_ninja_generated"), property):
+
+        def is_usable(spec: Any) -> bool:
+            return bool(exists.__get__(spec)) and not (policy.is_guarded(SITE) and _names_no_toolkit(spec.ninja_path))
+
+        patches.set(core.JitSpec, "is_ninja_generated", property(is_usable))
+
+
+def _names_no_toolkit(build_file: Path) -> bool:
+    home = re.search(r"(?m)^cuda_home = (.+)$", read_text(build_file))
+    return bool(home and not nvcc_in(Path(home[1])).exists())
 
 
 def hide_from_vllm(patches: Patches) -> None:

@@ -1,4 +1,4 @@
-"""Offering the linker the driver's library under the names that Triton asks for."""
+"""Offering the linker the driver's library under the names that builds ask for."""
 
 import contextlib
 import ctypes
@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuguard._machine import programs
-from gpuguard._toolchain.private_cache import private_roots
+
+from .private_cache import private_roots
 
 NAMES = ("libcuda.so", "libcuda.so.1")
 _LINK_SECONDS = 60
