@@ -104,9 +104,9 @@ def test_sage_1_gains_the_later_names(machine):
     ("asked", "found"), [({}, [False, "0"]), ({"VLLM_ATTENTION_BACKEND": "FLASHINFER"}, [True, None])]
 )
 def test_vllm_does_without_a_flashinfer_that_cannot_build_unless_it_is_asked_for(machine, asked, found):
-    outcome = machine(gpu="rtx3060", env={"CUDA_HOME": "/nonexistent", **asked}).run(
-        "extension_packages:flashinfer_under_vllm"
-    )
+    here = machine(gpu="rtx3060", env={"CUDA_HOME": "/nonexistent", **asked})
+    here.env["FLASHINFER_WORKSPACE_BASE"] = here.scratch
+    outcome = here.run("extension_packages:flashinfer_under_vllm")
     assert (outcome.value, outcome.actions) == (found, set() if asked else {("nvcc-missing", "fell-back")})
 
 
