@@ -12,6 +12,7 @@ from gpuguard._compat.toolkits import Release
 JETSON_RELEASE_FILE = "/etc/nv_tegra_release"
 
 _NO_ATTACH = 2  # NVML_INIT_FLAG_NO_ATTACH
+ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 _CUDA_SECONDS = 60
 
 

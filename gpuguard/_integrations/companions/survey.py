@@ -9,13 +9,13 @@ from typing import Any
 from gpuguard._diagnosis.checks.machine_info import MachineInfo
 from gpuguard._machine.companions import Package, read_package
 from gpuguard._machine.fatbins import read_targets
+from gpuguard._machine.gpus import ALLOCATOR_VARIABLES
 from gpuguard._machine.inventory import Distribution, installed_distributions, read_text
 from gpuguard._machine.native_code import TorchLibraries, says_it_lacks_cuda
 from gpuguard._machine.nvcc import Nvcc, installed_toolkits, read_nvcc
 from gpuguard._machine.packages import package_folder
 from gpuguard._packages import COMPANIONS, PROFILES, owner_of, profile_of
 
-_ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 _MAX_SOURCES_READ = 200
 
 
@@ -38,7 +38,7 @@ def read_surroundings(machine: MachineInfo) -> Surroundings:
         builders,
         read_nvcc() if wants_nvcc else None,
         tuple(installed_toolkits()) if wants_nvcc else (),
-        {name: os.environ[name] for name in _ALLOCATOR_VARIABLES if name in os.environ},
+        {name: os.environ[name] for name in ALLOCATOR_VARIABLES if name in os.environ},
     )
 
 

@@ -6,21 +6,17 @@ import re
 from gpuguard._core import policy
 from gpuguard._core.ladder import Fault
 from gpuguard._core.patches import Patches
+from gpuguard._machine.gpus import ALLOCATOR_VARIABLES, lack_memory_pools
 
 from . import SITE
 
-VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 _ASYNC = re.compile(r"(backend\s*:\s*)cudaMallocAsync")
 _REPAIR = "repaired by choosing torch's own allocator"
 
 
 def choose(patches: Patches) -> None:
-    chosen = {name: value for name in VARIABLES if _ASYNC.search(value := os.environ.get(name, ""))}
-    if not (chosen and policy.is_guarded(SITE)):
-        return
-    from gpuguard._machine.gpus import lack_memory_pools
-
-    if lack_memory_pools():
+    chosen = {name: value for name in ALLOCATOR_VARIABLES if _ASYNC.search(value := os.environ.get(name, ""))}
+    if chosen and policy.is_guarded(SITE) and lack_memory_pools():
         from gpuguard._diagnosis.catalogue import describe
 
         Fault(describe("async-allocator-unsupported"), SITE, "import torch").record_repair(_REPAIR)

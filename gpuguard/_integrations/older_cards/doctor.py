@@ -9,16 +9,14 @@ from gpuguard._compat.toolkits import Release
 from gpuguard._diagnosis.catalogue import describe
 from gpuguard._diagnosis.checks.findings import Doctor, Finding
 from gpuguard._diagnosis.checks.machine_info import MachineInfo
-from gpuguard._machine.gpus import lack_memory_pools
+from gpuguard._machine.gpus import ALLOCATOR_VARIABLES, lack_memory_pools
 from gpuguard._packages.profile import SITE as COMPANIONS
-
-from .allocator import VARIABLES
 
 _WORDS = {"_scaled_mm": "fp8 products", "_grouped_mm": "grouped products"}
 
 
 def _lacks_pools(machine: MachineInfo) -> bool:
-    is_chosen = any("cudaMallocAsync" in os.environ.get(name, "") for name in VARIABLES)
+    is_chosen = any("cudaMallocAsync" in os.environ.get(name, "") for name in ALLOCATOR_VARIABLES)
     return is_chosen and machine.has_usable_gpu and lack_memory_pools()
 
 
