@@ -1,4 +1,4 @@
-"""The two classes of torchcodec that torchaudio uses, on PyAV or soundfile, with the same samples.
+"""The two classes of torchcodec that torchaudio uses, on PyAV or soundfile. They read the same samples.
 
 PyAV is FFmpeg, as torchcodec is. soundfile has other coders, so it serves only where they give the same.
 """

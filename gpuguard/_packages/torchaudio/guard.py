@@ -19,7 +19,7 @@ from gpuguard._packages.profile import SITE
 
 from . import CODECS
 
-_HOW = "torchaudio reads and writes through PyAV or soundfile instead, with the same samples"
+_HOW = "torchaudio reads and writes through PyAV or soundfile instead; a lossy file that it writes has their coder"
 _faults: BoundedCache[Callable[..., Any], Fault] = BoundedCache()
 
 
